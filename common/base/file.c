@@ -1,0 +1,70 @@
+#include "common/base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bf_status read_open(FILE *file, size_t limit, bf_buffer *out, bf_error *err)
+{
+    struct stat info;
+    if (fstat(fileno(file), &info) != 0 || !S_ISREG(info.st_mode))
+        return BF_FAIL(err, BF_BAD_INPUT, "not a regular file");
+    size_t size = (size_t)info.st_size;
+    if (size > limit)
+        return BF_FAIL(err, BF_BAD_INPUT, "%zu bytes is over the limit of %zu", size, limit);
+    void *data = bf_buffer_extend(out, size);
+    if (!data)
+        return BF_NO_MEMORY(err);
+    if (fread(data, 1, size, file) != size)
+        return BF_FAIL(err, BF_FAILED, "could not be read to its end");
+    return BF_OK;
+}
+
+bf_status bf_file_read(const char *path, size_t limit, bf_buffer *out, bf_error *err)
+{
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return BF_FAIL(err, BF_BAD_INPUT, "cannot open %s: %s; check the path", path,
+                       strerror(errno));
+    bf_status status = read_open(file, limit, out, err);
+    fclose(file);
+    if (status != BF_OK)
+        bf_error_prefix(err, "%s", path);
+    return status;
+}
+
+/* Returns 0 or an errno value. */
+static int write_and_close(FILE *file, bf_span bytes)
+{
+    bool written = (bytes.size == 0 || fwrite(bytes.data, bytes.size, 1, file) == 1) &&
+                   fflush(file) == 0 && (fsync(fileno(file)) == 0 || errno == EINVAL);
+    int cause = written ? 0 : errno;
+    return fclose(file) != 0 && written ? errno : cause;
+}
+
+bf_status bf_file_write(const char *path, bf_span bytes, bf_error *err)
+{
+    /* Renaming over a device or a pipe, such as /dev/null, would destroy it. */
+    struct stat info;
+    bool direct = stat(path, &info) == 0 && !S_ISREG(info.st_mode);
+    bf_buffer name = {0};
+    if (direct)
+        bf_buffer_printf(&name, "%s", path);
+    else
+        bf_buffer_printf(&name, "%s.%d.partial", path, (int)gettid());
+    BF_TRY(bf_buffer_check(&name, err));
+
+    const char *first = bf_buffer_text(&name);
+    FILE *file = fopen(first, "wbe");
+    bf_status status = file || errno == ENOSPC ? BF_FAILED : BF_BAD_INPUT;
+    int cause = file ? write_and_close(file, bytes) : errno;
+    if (!direct && cause == 0 && rename(first, path) != 0)
+        cause = errno;
+    if (!direct && cause != 0)
+        unlink(first);
+    bf_buffer_clear(&name);
+    return cause ? BF_FAIL(err, status, "cannot write %s: %s", path, strerror(cause)) : BF_OK;
+}

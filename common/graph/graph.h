@@ -1,0 +1,119 @@
+/* An ONNX graph as plain data, which passes read and rewrite in place.
+ *
+ * Values and nodes are referred to by index. Adding either may move its array, so hold indices
+ * rather than pointers across such calls. The graph's arena owns everything. */
+#ifndef BF_GRAPH_H
+#define BF_GRAPH_H
+
+#include "common/base/arena.h"
+#include "common/base/buffer.h"
+#include "common/graph/tensor.h"
+
+/* An absent optional input or output, or no value, node, site or layer. */
+enum { BF_NONE = -1 };
+
+typedef struct bf_graph bf_graph;
+
+typedef struct {
+    const char *name;
+    bf_tensor tensor; /* `data` is set for constants alone, and never changed in place */
+    bool has_shape;
+    const char *dim_names[BF_MAX_RANK]; /* of the graph's inputs and outputs; else NULL */
+} bf_value;
+
+typedef enum {
+    BF_ATTR_INT,
+    BF_ATTR_FLOAT,
+    BF_ATTR_TEXT,
+    BF_ATTR_INTS,
+    BF_ATTR_FLOATS,
+    BF_ATTR_TENSOR,
+    BF_ATTR_OPAQUE, /* subgraphs and the rest: the serialised AttributeProto, written back as is */
+} bf_attr_type;
+
+typedef struct {
+    const char *name;
+    bf_attr_type type;
+    int64_t i;
+    float f;
+    const char *text;
+    int count; /* of `ints` or `floats` */
+    const int64_t *ints;
+    const float *floats;
+    bf_tensor tensor;
+    bf_span opaque;
+} bf_attr;
+
+typedef struct {
+    const char *name; /* unique and never empty */
+    const char *op;
+    const char *domain; /* "" for ONNX's own */
+    int input_count, output_count, attr_count;
+    int *inputs, *outputs;
+    bf_attr *attrs;
+} bf_node;
+
+struct bf_graph {
+    bf_arena arena;
+    int opset; /* of the default domain */
+    int value_count, node_count, input_count, output_count;
+    bf_value *values;
+    bf_node *nodes;                 /* in an order in which they can run */
+    int *inputs, *outputs;          /* initializers are not inputs */
+    struct bf_graph_extras *extras; /* the name index, and what a file needs written back */
+};
+
+/* The caller owns *out. A clone shares nothing with its source, and keeps every index. */
+bf_status bf_graph_create(int opset, bf_graph **out, bf_error *err);
+bf_status bf_graph_clone(const bf_graph *graph, bf_graph **out, bf_error *err);
+void bf_graph_free(bf_graph *graph);
+
+/* Adds a value called `name`, with a suffix if that is taken. `constant` may be NULL; its data is
+ * copied. */
+bf_status bf_graph_add_value(bf_graph *graph, const char *name, const bf_tensor *constant,
+                             int *index, bf_error *err);
+
+/* Appends a deep copy of `node`, with a suffix on its name if that is taken. A NULL domain is "".
+ * Call bf_graph_tidy once the graph is complete. */
+bf_status bf_graph_add_node(bf_graph *graph, const bf_node *node, bf_error *err);
+
+/* Adds or replaces an attribute with a deep copy of `attr`. */
+bf_status bf_graph_set_attr(bf_graph *graph, int node, const bf_attr *attr, bf_error *err);
+
+/* Declares that another operator domain is in use. */
+bf_status bf_graph_import(bf_graph *graph, const char *domain, int version, bf_error *err);
+
+/* Drops the nodes that no output needs, and orders the rest so that they can run, moving as few as
+ * possible. Value indices stay. A cycle, or an input that nothing provides, is bad input. */
+bf_status bf_graph_tidy(bf_graph *graph, bf_error *err);
+
+int bf_graph_find_value(const bf_graph *graph, const char *name);
+int bf_graph_find_node(const bf_graph *graph, const char *name);
+
+/* Input `index` of the node, or BF_NONE where it has none. */
+int bf_node_input(const bf_node *node, int index);
+
+/* The value's tensor if it is a constant, else NULL. Accepts BF_NONE. */
+const bf_tensor *bf_graph_constant(const bf_graph *graph, int value);
+
+/* Who makes and who reads each value, as of the call. */
+typedef struct {
+    int producer;   /* a node, or BF_NONE */
+    int user_count; /* distinct nodes */
+    int *users;     /* ascending */
+    bool is_output;
+} bf_uses;
+
+/* *out has an item for each value. */
+bf_status bf_graph_uses(const bf_graph *graph, bf_arena *arena, bf_uses **out, bf_error *err);
+
+/* Whether the node is ONNX's own operator `op`. */
+bool bf_node_is(const bf_node *node, const char *op);
+
+/* NULL, or the fallback, when the attribute is absent or of another type. */
+const bf_attr *bf_node_attr(const bf_node *node, const char *name, bf_attr_type type);
+int64_t bf_node_int(const bf_node *node, const char *name, int64_t fallback);
+float bf_node_float(const bf_node *node, const char *name, float fallback);
+const char *bf_node_text(const bf_node *node, const char *name, const char *fallback);
+
+#endif

@@ -1,0 +1,85 @@
+/* A model made ready for the engine: a graph of fixed shapes, and where its quantizers are.
+ *
+ * One run of the graph takes `batch` samples. Every value has a type and a shape, and every float
+ * is 32-bit. Nodes are in the order of the schedule. Values and nodes keep the names that they have
+ * in the portable graph, which is how an export finds them there. */
+#ifndef BF_NET_H
+#define BF_NET_H
+
+#include "common/graph/graph.h"
+#include "common/quant/space.h"
+
+/* How a site is quantized, whatever its width. */
+typedef struct {
+    const char *method; /* a weight quantizer's or an observer's name */
+    double argument;    /* the method's own, such as a percentile; 0 for its default */
+    bool symmetric;     /* for an activation that is never negative, still all the codes */
+    bool narrow;        /* weights: without the most negative code */
+    bool power_of_two;  /* scales */
+    bool per_tensor;    /* weights: one scale, not one a channel */
+    int64_t group;      /* weights: a scale for each so many inputs of a channel; 0 for none */
+} bf_style;
+
+typedef struct {
+    const char *name; /* in frontier.json: a weight's first layer, an activation's value */
+    int value;        /* the constant, or the value that is quantized as soon as it is made */
+    int axis;         /* weights: the axis of output channels */
+    bool may_widen;   /* its widths are the defaults, so the search may add 16 and float */
+    bf_style style;
+} bf_site;
+
+/* A Conv, ConvTranspose, Gemm or MatMul, or a Gather from a table of weights.
+ *
+ * A linear layer computes output = weight x input + bias, where input is its node's first operand
+ * and the weight's `axis` counts its output channels. It is a Conv, an ungrouped ConvTranspose, a
+ * Gemm with alpha and beta 1 and no transA, or a MatMul whose weight is a matrix (perhaps behind a
+ * Transpose). Its bias is absent or a constant with one element a channel, and every layer may be
+ * given one. Any other layer runs as written, on dequantized operands. */
+typedef struct {
+    int node;
+    int weight; /* a site; BF_NONE when both operands are activations */
+    bool linear;
+    int input;            /* linear layers: a value */
+    int bias;             /* linear layers: a constant value, or BF_NONE */
+    int bias_node;        /* the Add that holds a linear MatMul's bias, or BF_NONE */
+    int output;           /* the value after the bias */
+    int64_t depth;        /* products summed into each output */
+    int accumulator_bits; /* the most that its sums may need; 0 for no limit */
+} bf_layer;
+
+/* What error is measured on, for one float output of the graph. Samples lie along axis 0. */
+typedef struct {
+    int value;      /* the output, or the input of its final Softmax */
+    int class_axis; /* of `value` */
+    int part_count;
+    int *parts; /* values: what a Concat joins into `value`, or else `value` alone */
+} bf_target;
+
+/* The fused operator behind one cut. */
+typedef struct {
+    int first_node, node_count;
+    int live_count;
+    int *live; /* the values in the cut */
+} bf_stage;
+
+typedef struct {
+    bf_graph *graph; /* owned; its arena holds all that follows */
+    int batch;
+    bf_space space; /* for one sample; a product for each layer, a cut for each stage */
+    bf_site *sites;
+    int layer_count, target_count;
+    bf_layer *layers; /* in node order */
+    bf_target *targets;
+    bf_stage *stages;
+    /* For each value, the site on whose grid it lies, or BF_NONE. Besides a site's own value, that
+     * is what operators which only move or pick elements (MaxPool too) make of it. */
+    int *grid_of;
+} bf_net;
+
+/* Equal nets give equal bytes. The caller owns *out, whose value indices may differ from those of
+ * the net that was packed; its node, site and layer indices do not. */
+bf_status bf_net_pack(const bf_net *net, bf_buffer *out, bf_error *err);
+bf_status bf_net_unpack(bf_span bytes, bf_net **out, bf_error *err);
+void bf_net_free(bf_net *net);
+
+#endif

@@ -1,0 +1,50 @@
+/* The user's samples and labels, read on demand and preprocessed for a model. */
+#ifndef BF_DATA_H
+#define BF_DATA_H
+
+#include "common/base/log.h"
+#include "common/quant/shard.h"
+
+enum { BF_MAX_CHANNEL_VALUES = 64 };
+
+typedef enum { BF_LAYOUT_AUTO, BF_LAYOUT_NCHW, BF_LAYOUT_NHWC } bf_data_layout;
+
+/* All zero changes nothing. */
+typedef struct {
+    double scale; /* 0 for none */
+    int mean_count, std_count;
+    double mean[BF_MAX_CHANNEL_VALUES], std[BF_MAX_CHANNEL_VALUES];
+    bool bgr;
+    int resize; /* an image's short side, before the centre crop */
+    bf_data_layout layout;
+} bf_preprocessing;
+
+typedef struct bf_data bf_data;
+
+/* Matches the data at `path` to the inputs of the portable graph. `labels` may be NULL. The caller
+ * owns *out, which does not refer to `graph`. */
+bf_status bf_data_open(const char *path, const char *labels, const bf_preprocessing *preprocessing,
+                       const bf_graph *graph, const bf_log *log, bf_data **out, bf_error *err);
+void bf_data_close(bf_data *data);
+
+/* Samples; at least one. */
+size_t bf_data_count(const bf_data *data);
+
+/* The samples in one run of the model: 1, or its fixed batch. */
+int bf_data_batch(const bf_data *data);
+
+/* The shape of each of the graph's inputs, for one run. */
+const bf_shape *bf_data_shapes(const bf_data *data);
+
+/* Labels for each sample; 0 without labels. */
+int64_t bf_data_label_count(const bf_data *data);
+
+/* Reads the given samples, in that order, for a net made with bf_data_shapes. Ascending indices
+ * are the fastest. The shard is allocated in `arena`. */
+bf_status bf_data_read(bf_data *data, const bf_net *net, const size_t *indices, int count,
+                       bf_arena *arena, bf_shard *out, bf_error *err);
+
+/* Whether what has been read so far is 0..255 data that reached a float input unchanged. */
+bool bf_data_looks_raw(const bf_data *data);
+
+#endif

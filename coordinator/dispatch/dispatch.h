@@ -1,0 +1,49 @@
+/* Gets jobs done by workers, local threads and remote processes alike. It knows nothing of what
+ * the jobs mean. */
+#ifndef BF_DISPATCH_H
+#define BF_DISPATCH_H
+
+#include <signal.h>
+
+#include "common/base/log.h"
+#include "coordinator/store/store.h"
+#include "worker/kernels/kernels.h"
+
+typedef struct bf_dispatch bf_dispatch;
+
+typedef struct {
+    bf_store *store;
+    const bf_kernels *kernels;
+    int threads;             /* local workers; negative for the CPUs that this process may use */
+    const char *listen;      /* a tcp:// address, or NULL to open no port */
+    const char *secret_file; /* needed with `listen` */
+    const bf_log *log;
+    const volatile sig_atomic_t *interrupted; /* may be NULL */
+} bf_dispatch_options;
+
+typedef struct {
+    const char *name; /* for messages, such as "refit of point 3" */
+    bf_span spec;
+} bf_job;
+
+/* Jobs that do not depend on each other. They start in order, so put long ones first. */
+typedef struct {
+    const char *stage; /* for progress */
+    size_t job_count;
+    const bf_job *jobs;
+    /* Called once for each finished job, in job order, whatever order they finished in. */
+    bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err);
+    void *user;
+    double deadline; /* by bf_clock_now; 0 for none */
+} bf_batch;
+
+/* The caller owns *out. Freeing it cancels what still runs and tells the workers. */
+bf_status bf_dispatch_create(const bf_dispatch_options *options, bf_dispatch **out, bf_error *err);
+void bf_dispatch_free(bf_dispatch *dispatch);
+
+/* Runs the jobs whose results the store does not have, and stores theirs. At the deadline it
+ * cancels the rest, collects those that did finish, and returns BF_OK. BF_STOPPED when interrupted.
+ * A job's own error ends the batch, with that status and message. */
+bf_status bf_dispatch_run(bf_dispatch *dispatch, const bf_batch *batch, bf_error *err);
+
+#endif

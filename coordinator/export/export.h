@@ -1,0 +1,30 @@
+/* A point, written for other tools. */
+#ifndef BF_EXPORT_H
+#define BF_EXPORT_H
+
+#include "common/base/log.h"
+#include "common/quant/point.h"
+
+typedef struct {
+    const bf_graph *portable;
+    const bf_net *net;
+    const bf_point *point;
+    const bf_blobs *blobs; /* holds the point's weights */
+    const bf_log *log;
+} bf_export_source;
+
+typedef struct {
+    int64_t weight_bytes; /* as stored, in their containers */
+    int64_t file_bytes;
+} bf_export_sizes;
+
+typedef struct {
+    const char *name; /* as `--format` spells it */
+    bf_status (*write)(const bf_export_source *source, const char *path, bf_export_sizes *sizes,
+                       bf_error *err);
+} bf_export_format;
+
+/* The default first; NULL past the end. */
+const bf_export_format *bf_export_format_at(size_t index);
+
+#endif

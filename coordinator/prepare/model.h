@@ -1,0 +1,32 @@
+/* From a user's file to the two graphs that the rest works on. */
+#ifndef BF_MODEL_H
+#define BF_MODEL_H
+
+#include "common/base/hash.h"
+#include "common/base/log.h"
+#include "common/graph/graph.h"
+#include "worker/kernels/kernels.h"
+
+/* Loads the portable graph: the same function as the user's model, with its input and output
+ * names, types and dynamic axes, in the form that exports decorate.
+ *
+ * It is at opset 21 or later, and computes in float32. Constants are folded and are initializers,
+ * except for a Transpose of a weight that has other users. Identity, Dropout, an If with a constant
+ * condition and an Einsum that is a MatMul are gone. Batch normalisation, bias Adds, and Gemm's
+ * alpha and beta are folded into their layers where that is exact; a MatMul's bias stays an Add.
+ *
+ * A model that is already quantized is bad input. The caller owns *out. */
+bf_status bf_model_load(const char *path, const bf_kernels *kernels, const bf_log *log,
+                        bf_graph **out, bf_hash *sha256, bf_error *err);
+
+/* Makes the engine's graph for one run on inputs of the given shapes (one for each of the portable
+ * graph's). Shape arithmetic is folded away, every value has a type and a shape, and float inputs
+ * and outputs are float32. Nothing is renamed.
+ *
+ * A tail that cannot be run is cut off, its inputs become outputs, and `log` is told. Other
+ * unsupported operators are bad input, all listed in one message. The caller owns *out. */
+bf_status bf_model_specialise(const bf_graph *portable, const bf_shape *shapes,
+                              const bf_kernels *kernels, const bf_log *log, bf_graph **out,
+                              bf_error *err);
+
+#endif

@@ -1,0 +1,21 @@
+/* Decides where the quantizers go, and which widths each is offered. */
+#ifndef BF_PLACE_H
+#define BF_PLACE_H
+
+#include "common/base/log.h"
+#include "common/quant/net.h"
+
+/* What the user asked of the space. All zero gives the defaults. */
+typedef struct {
+    bf_widths weight_bits, activation_bits;
+    const char *target; /* a built-in profile's name, or a file */
+    const char *config; /* a file */
+    int max_accumulator_bits;
+} bf_place_options;
+
+/* Takes over `specialised`, even on failure. `batch` is the samples in one run of it. The caller
+ * owns *out. */
+bf_status bf_net_place(bf_graph *specialised, int batch, const bf_place_options *options,
+                       const bf_log *log, bf_net **out, bf_error *err);
+
+#endif

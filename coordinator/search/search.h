@@ -1,0 +1,59 @@
+/* The search, from samples to a validated frontier. It decides what to ask of the workers. */
+#ifndef BF_SEARCH_H
+#define BF_SEARCH_H
+
+#include "common/quant/metric.h"
+#include "common/quant/point.h"
+#include "coordinator/data/data.h"
+#include "coordinator/dispatch/dispatch.h"
+#include "coordinator/search/solver.h"
+
+enum { BF_DEFAULT_POINTS = 16 };
+
+typedef struct {
+    bf_usage budgets;
+    bf_metric metric;
+    int points; /* to refit */
+    bool no_refit;
+    bool no_enumeration; /* plan with the solver even where the space is small */
+    uint64_t seed;
+    size_t samples;  /* use at most so many of `data`; 0 for all */
+    double deadline; /* by bf_clock_now; 0 for none */
+} bf_search_options;
+
+typedef struct {
+    const bf_net *net;
+    bf_data *data;
+    bf_data *validation; /* NULL to hold out a fifth of `data` */
+    bf_store *store;
+    bf_dispatch *dispatch;
+    const bf_log *log;
+} bf_search_inputs;
+
+/* A point, as measured on the validation samples. Its weights are in the store. */
+typedef struct {
+    bf_point point;
+    bf_usage usage;
+    bf_score score;
+    bool refit;
+} bf_found;
+
+typedef struct {
+    bf_hash net; /* the packed net, in the store */
+    size_t search_samples, validation_samples;
+    double float_top1; /* NAN without labels */
+    int point_count, baseline_count;
+    bf_found *points;    /* within the budgets, none dominated, by rising weights memory */
+    bf_found *baselines; /* plans of uniform widths, without refit, whatever the budgets */
+    bf_widths *widths;   /* for each site, those that were searched */
+    bf_costs *costs;     /* for each site, what each of those widths adds to the error */
+} bf_search_result;
+
+/* BF_INFEASIBLE, with the least reachable value and what sets it, if no plan meets the budgets. */
+bf_status bf_search_check_budgets(const bf_net *net, const bf_usage *budgets, bf_error *err);
+
+/* The result is allocated in `arena`. */
+bf_status bf_search_run(const bf_search_inputs *inputs, const bf_search_options *options,
+                        bf_arena *arena, bf_search_result *out, bf_error *err);
+
+#endif

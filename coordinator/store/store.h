@@ -1,0 +1,38 @@
+/* A run's folder on disk: blobs, the results of finished jobs, and named records, in SQLite. */
+#ifndef BF_STORE_H
+#define BF_STORE_H
+
+#include "common/base/arena.h"
+#include "common/wire/blobs.h"
+
+/* For one thread. Whatever a call has written survives a crash of the process. */
+typedef struct bf_store bf_store;
+
+typedef enum {
+    BF_STORE_READ,   /* works on a read-only folder, and while a search runs */
+    BF_STORE_SEARCH, /* creates the folder if need be, and refuses a second search */
+} bf_store_mode;
+
+/* The caller owns *out. Closing removes the scratch blobs. */
+bf_status bf_store_open(const char *folder, bf_store_mode mode, bf_store **out, bf_error *err);
+void bf_store_close(bf_store *store);
+
+const char *bf_store_folder(const bf_store *store);
+
+/* `get` finds scratch blobs too. */
+bf_blobs bf_store_blobs(bf_store *store);
+
+/* Keeps a blob on disk only while the store is open: samples, which the next search reads anew. */
+bf_status bf_store_put_scratch(bf_store *store, bf_span bytes, bf_hash *hash, bf_error *err);
+
+/* Records are named by a section and a key. bf_store_get appends to `out`. */
+bf_status bf_store_set(bf_store *store, const char *section, const char *key, bf_span value,
+                       bf_error *err);
+bf_status bf_store_get(bf_store *store, const char *section, const char *key, bf_buffer *out,
+                       bool *found, bf_error *err);
+
+/* A section's keys in ascending order, allocated in `arena`. */
+bf_status bf_store_keys(bf_store *store, const char *section, bf_arena *arena, const char ***keys,
+                        int *count, bf_error *err);
+
+#endif
