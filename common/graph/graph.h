@@ -51,6 +51,8 @@ typedef struct {
     int input_count, output_count, attr_count;
     int *inputs, *outputs;
     bf_attr *attrs;
+    int capture_count;
+    int *captures; /* values that its subgraphs read by name, which no pass may rewire */
 } bf_node;
 
 struct bf_graph {
@@ -73,12 +75,21 @@ void bf_graph_free(bf_graph *graph);
 bf_status bf_graph_add_value(bf_graph *graph, const char *name, const bf_tensor *constant,
                              int *index, bf_error *err);
 
+/* Makes the value a constant with a copy of the data. Its producer, if any, no longer counts. */
+bf_status bf_graph_set_constant(bf_graph *graph, int value, const bf_tensor *constant,
+                                bf_error *err);
+
 /* Appends a deep copy of `node`, with a suffix on its name if that is taken. A NULL domain is "".
  * Call bf_graph_tidy once the graph is complete. */
 bf_status bf_graph_add_node(bf_graph *graph, const bf_node *node, bf_error *err);
 
 /* Adds or replaces an attribute with a deep copy of `attr`. */
 bf_status bf_graph_set_attr(bf_graph *graph, int node, const bf_attr *attr, bf_error *err);
+
+void bf_node_remove_attr(bf_node *node, const char *name);
+
+/* Sets input `index` of the node, adding absent ones before it as needed. */
+bf_status bf_graph_set_input(bf_graph *graph, int node, int index, int value, bf_error *err);
 
 /* Declares that another operator domain is in use. */
 bf_status bf_graph_import(bf_graph *graph, const char *domain, int version, bf_error *err);
@@ -92,6 +103,10 @@ int bf_graph_find_node(const bf_graph *graph, const char *name);
 
 /* Input `index` of the node, or BF_NONE where it has none. */
 int bf_node_input(const bf_node *node, int index);
+
+/* All that a node reads: its inputs, absent ones included, and then its captures. */
+int bf_node_read_count(const bf_node *node);
+int bf_node_read(const bf_node *node, int index);
 
 /* The value's tensor if it is a constant, else NULL. Accepts BF_NONE. */
 const bf_tensor *bf_graph_constant(const bf_graph *graph, int value);
