@@ -1,0 +1,13 @@
+/* The text of --help. */
+#ifndef BF_HELP_H
+#define BF_HELP_H
+
+#include "common/cli/options.h"
+
+/* Such as "bitfront search MODEL --data PATH [options]". */
+void bf_help_usage(const bf_program *program, const bf_command *command, bf_buffer *out);
+
+void bf_help_program(const bf_program *program, bf_buffer *out);
+void bf_help_command(const bf_program *program, const bf_command *command, bf_buffer *out);
+
+#endif

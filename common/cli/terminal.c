@@ -1,0 +1,155 @@
+#include "common/cli/terminal.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+
+enum { BAR_WIDTH = 24 };
+static const double redraw_seconds = 0.1, line_seconds = 15, estimate_after_seconds = 1;
+
+static struct {
+    const char *program;
+    bool quiet, interactive, colour, bar_shown;
+    char stage[64];
+    size_t done, first_done; /* work that was there at once says nothing about the rate */
+    double started, shown;
+} terminal;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static bool is_interactive(int descriptor)
+{
+    const char *kind = getenv("TERM");
+    return isatty(descriptor) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+bool bf_terminal_has_colour(int descriptor)
+{
+    const char *refusal = getenv("NO_COLOR");
+    return is_interactive(descriptor) && !(refusal && *refusal);
+}
+
+static int screen_columns(void)
+{
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
+}
+
+static void erase_bar(void)
+{
+    if (terminal.bar_shown)
+        fprintf(stderr, "\r%*s\r", screen_columns() - 1, "");
+    terminal.bar_shown = false;
+}
+
+/* Later lines are indented, so that a name with a line break cannot pose as a message. */
+static void print_message(const char *label, const char *colour, const char *text)
+{
+    bf_buffer lines = {0}, out = {0};
+    if (label && terminal.colour)
+        bf_buffer_printf(&out, "%s: \033[%sm%s:\033[0m ", terminal.program, colour, label);
+    else if (label)
+        bf_buffer_printf(&out, "%s: %s: ", terminal.program, label);
+    bf_buffer_printf(&lines, "%s", text);
+    for (char *rest = (char *)lines.data; rest;) {
+        bf_text_printable(&out, strsep(&rest, "\n"));
+        bf_buffer_printf(&out, "\n%s", rest && *rest != ' ' ? "  " : "");
+    }
+    erase_bar();
+    fputs(out.failed || lines.failed ? "out of memory\n" : bf_buffer_text(&out), stderr);
+    bf_buffer_clear(&lines);
+    bf_buffer_clear(&out);
+}
+
+static void on_message(void *user, bf_log_level level, const char *text)
+{
+    (void)user;
+    pthread_mutex_lock(&lock);
+    if (level == BF_LOG_WARNING)
+        print_message("warning", "1;33", text);
+    else if (!terminal.quiet)
+        print_message(NULL, NULL, text);
+    pthread_mutex_unlock(&lock);
+}
+
+static void add_time_left(bf_buffer *line, size_t total, double now)
+{
+    double elapsed = now - terminal.started;
+    if (elapsed < estimate_after_seconds || terminal.done <= terminal.first_done ||
+        terminal.done >= total)
+        return;
+    double each = elapsed / (double)(terminal.done - terminal.first_done);
+    long left = (long)(each * (double)(total - terminal.done)) + 1;
+    if (left >= 3600)
+        bf_buffer_printf(line, ", %ldh %02ldm left", left / 3600, left / 60 % 60);
+    else if (left >= 60)
+        bf_buffer_printf(line, ", %ldm %02lds left", left / 60, left % 60);
+    else
+        bf_buffer_printf(line, ", %lds left", left);
+}
+
+static void show_progress(size_t total, double now)
+{
+    bf_buffer line = {0};
+    bf_text_printable(&line, terminal.stage);
+    if (terminal.interactive) {
+        size_t filled = total ? BAR_WIDTH * terminal.done / total : 0;
+        bf_buffer_printf(&line, "%*s [", line.size < 12 ? 12 - (int)line.size : 0, "");
+        for (size_t i = 0; i < BAR_WIDTH; i++)
+            bf_buffer_append(&line, i < filled ? "#" : "-", 1);
+    }
+    bf_buffer_printf(&line, "%c %zu/%zu", terminal.interactive ? ']' : ':', terminal.done, total);
+    add_time_left(&line, total, now);
+    int width = screen_columns() - 1;
+    if (terminal.interactive)
+        fprintf(stderr, "\r%-*.*s", width, width, bf_buffer_text(&line));
+    else
+        fprintf(stderr, "%s\n", bf_buffer_text(&line));
+    bf_buffer_clear(&line);
+    terminal.bar_shown = terminal.interactive;
+    terminal.shown = now;
+}
+
+static void on_progress(void *user, const char *stage, size_t done, size_t total)
+{
+    (void)user;
+    pthread_mutex_lock(&lock);
+    double now = bf_clock_now();
+    bool new_stage = strncmp(stage, terminal.stage, sizeof terminal.stage - 1) != 0;
+    if (new_stage || done < terminal.done) {
+        snprintf(terminal.stage, sizeof terminal.stage, "%s", stage);
+        terminal.started = now;
+    }
+    if (now - terminal.started < redraw_seconds)
+        terminal.first_done = done;
+    terminal.done = done;
+    if (new_stage || now - terminal.shown >= (terminal.interactive ? redraw_seconds : line_seconds))
+        show_progress(total, now);
+    pthread_mutex_unlock(&lock);
+}
+
+const bf_log *bf_terminal_open(const char *program, bool quiet)
+{
+    static bf_log log = {.message = on_message};
+    log.progress = quiet ? NULL : on_progress;
+    terminal.program = program;
+    terminal.quiet = quiet;
+    terminal.interactive = is_interactive(STDERR_FILENO);
+    terminal.colour = bf_terminal_has_colour(STDERR_FILENO);
+    return &log;
+}
+
+void bf_terminal_close(const char *error)
+{
+    pthread_mutex_lock(&lock);
+    erase_bar();
+    if (error)
+        print_message("error", "1;31", error);
+    pthread_mutex_unlock(&lock);
+}

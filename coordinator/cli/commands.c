@@ -1,0 +1,16 @@
+#include "coordinator/cli/commands.h"
+
+static const bf_command *const commands[] = {
+    NULL,
+};
+
+const bf_program bf_coordinator_program = {
+    .name = "bitfront",
+    .summary = "mixed-precision quantization search for ONNX models",
+    .description = "bitfront chooses a bit width for every weight tensor and activation of a float "
+                   "ONNX model. It measures the Pareto frontier of error against memory and bit "
+                   "operations, and exports any point of it as a quantized model.",
+    .example = "bitfront search model.onnx --data samples.npy -o run\n"
+               "bitfront export run --weights-memory 4bit -o quantized.onnx",
+    .commands = commands,
+};
