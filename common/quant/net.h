@@ -43,7 +43,7 @@ typedef struct {
     int bias;             /* linear layers: a constant value, or BF_NONE */
     int bias_node;        /* the Add that holds a linear MatMul's bias, or BF_NONE */
     int output;           /* the value after the bias */
-    int64_t depth;        /* products summed into each output */
+    int64_t depth;        /* the most products summed into one output; 0 for a Gather */
     int accumulator_bits; /* the most that its sums may need; 0 for no limit */
 } bf_layer;
 
@@ -55,12 +55,26 @@ typedef struct {
     int *parts; /* values: what a Concat joins into `value`, or else `value` alone */
 } bf_target;
 
-/* The fused operator behind one cut. */
+/* The fused operator behind one cut. A Transpose of a weight leads the first stage to read it. */
 typedef struct {
     int first_node, node_count;
     int live_count;
     int *live; /* the values in the cut */
 } bf_stage;
+
+/* What a worker does with float weights once they are quantized. The values are the config's. */
+typedef enum {
+    BF_DELETE_FLOAT,
+    BF_SAVE_FLOAT, /* on disk; the default */
+    BF_MOVE_FLOAT, /* as BF_KEEP_FLOAT, since there is no device to move them from */
+    BF_KEEP_FLOAT,
+    BF_KEEP_ALL, /* every quantized version too */
+} bf_float_weights;
+
+typedef struct {
+    bf_float_weights float_weights; /* never changes a result */
+    bool half_precision;            /* float weights are held as float16 for calibration */
+} bf_resources;
 
 typedef struct {
     bf_graph *graph; /* owned; its arena holds all that follows */
@@ -74,6 +88,7 @@ typedef struct {
     /* For each value, the site on whose grid it lies, or BF_NONE. Besides a site's own value, that
      * is what operators which only move or pick elements (MaxPool too) make of it. */
     int *grid_of;
+    bf_resources resources;
 } bf_net;
 
 /* Equal nets give equal bytes. The caller owns *out, whose value indices may differ from those of
