@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -67,4 +68,31 @@ bf_status bf_file_write(const char *path, bf_span bytes, bf_error *err)
         unlink(first);
     bf_buffer_clear(&name);
     return cause ? BF_FAIL(err, status, "cannot write %s: %s", path, strerror(cause)) : BF_OK;
+}
+
+bf_status bf_file_open_unnamed(const char *folder, int *fd, bf_error *err)
+{
+    /* Network file systems lack O_TMPFILE. */
+    bf_buffer name = {0};
+    bf_buffer_printf(&name, "%s/.scratch-XXXXXX", folder);
+    BF_TRY(bf_buffer_check(&name, err));
+    *fd = mkostemp((char *)name.data, O_CLOEXEC);
+    int cause = *fd < 0 ? errno : 0;
+    if (*fd >= 0)
+        unlink(bf_buffer_text(&name));
+    bf_buffer_clear(&name);
+    if (*fd < 0)
+        return BF_FAIL(err, BF_FAILED, "cannot write in %s: %s", folder, strerror(cause));
+    return BF_OK;
+}
+
+int bf_file_write_at(int fd, bf_span bytes, int64_t offset)
+{
+    for (size_t done = 0; done < bytes.size;) {
+        ssize_t written = pwrite(fd, bytes.data + done, bytes.size - done, offset + (off_t)done);
+        if (written < 0 && errno != EINTR)
+            return errno;
+        done += written < 0 ? 0 : (size_t)written;
+    }
+    return 0;
 }

@@ -10,4 +10,10 @@ bf_status bf_file_read(const char *path, size_t limit, bf_buffer *out, bf_error 
 /* Replaces the file in one step: after a crash it holds the old bytes or the new. */
 bf_status bf_file_write(const char *path, bf_span bytes, bf_error *err);
 
+/* Opens a file without a name in `folder`, so that not even a crash leaves it behind. */
+bf_status bf_file_open_unnamed(const char *folder, int *fd, bf_error *err);
+
+/* Writes all of `bytes`. Returns 0 or an errno value. */
+int bf_file_write_at(int fd, bf_span bytes, int64_t offset);
+
 #endif

@@ -5,7 +5,8 @@
 #include "common/base/arena.h"
 #include "common/wire/blobs.h"
 
-/* For one thread. Whatever a call has written survives a crash of the process. */
+/* Safe to use from several threads. Whatever a call has written survives a crash of the process,
+ * and a call that fails has written nothing. */
 typedef struct bf_store bf_store;
 
 typedef enum {
@@ -22,6 +23,11 @@ const char *bf_store_folder(const bf_store *store);
 /* `get` finds scratch blobs too. */
 bf_blobs bf_store_blobs(bf_store *store);
 
+/* Appends at most `limit` bytes of a blob from `offset` on. *size is the whole blob's, or -1 if the
+ * store does not have it. */
+bf_status bf_store_read(bf_store *store, const bf_hash *hash, int64_t offset, size_t limit,
+                        bf_buffer *out, int64_t *size, bf_error *err);
+
 /* Keeps a blob on disk only while the store is open: samples, which the next search reads anew. */
 bf_status bf_store_put_scratch(bf_store *store, bf_span bytes, bf_hash *hash, bf_error *err);
 
@@ -34,5 +40,22 @@ bf_status bf_store_get(bf_store *store, const char *section, const char *key, bf
 /* A section's keys in ascending order, allocated in `arena`. */
 bf_status bf_store_keys(bf_store *store, const char *section, bf_arena *arena, const char ***keys,
                         int *count, bf_error *err);
+
+/* A finished job, under the hash of its spec. `out` may be NULL, and is appended to otherwise. */
+bf_status bf_store_set_result(bf_store *store, const bf_hash *job, bf_span result, double seconds,
+                              bf_error *err);
+bf_status bf_store_get_result(bf_store *store, const bf_hash *job, bf_buffer *out, bool *found,
+                              bf_error *err);
+
+/* One step of the latest search, from which its schedule can be replayed on any number of cores. */
+typedef struct {
+    int number; /* from 0, which forgets the search before */
+    const char *stage;
+    double serial_seconds; /* the coordinator's own work since the batch before */
+    const bf_hash *jobs;
+    size_t job_count, reused_count;
+} bf_batch_trace;
+
+bf_status bf_store_trace(bf_store *store, const bf_batch_trace *trace, bf_error *err);
 
 #endif
