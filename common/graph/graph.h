@@ -42,6 +42,7 @@ typedef struct {
     const float *floats;
     bf_tensor tensor;
     bf_span opaque;
+    bool is_subgraph; /* of an opaque one */
 } bf_attr;
 
 typedef struct {

@@ -5,8 +5,19 @@
 #include "common/base/hash.h"
 #include "common/graph/graph.h"
 
+/* Of a file, and of its tensors with external data: the most that a protocol buffer holds. */
+#define BF_MAX_MODEL_BYTES ((size_t)INT32_MAX)
+
+enum {
+    BF_MAX_NODES = 250000, /* with local functions inlined */
+    BF_MAX_NESTING = 32,   /* subgraphs and function calls inside each other */
+};
+
 /* Reads a user's model with its external data. `sha256` is of the file itself. The caller owns
- * *out. */
+ * *out.
+ *
+ * Local functions are inlined. The names inside subgraphs are made unique and become values that
+ * no node of the graph makes; their initializers become constants that they capture. */
 bf_status bf_onnx_load(const char *path, bf_graph **out, bf_hash *sha256, bf_error *err);
 
 /* The same from bytes, which may not refer to external data. */
@@ -15,5 +26,15 @@ bf_status bf_onnx_parse(bf_span bytes, bf_graph **out, bf_error *err);
 /* Appends a self-contained model, without the values that nothing uses. Equal graphs give equal
  * bytes. `inner_shapes` also writes the type and shape of every node's outputs. */
 bf_status bf_onnx_write(const bf_graph *graph, bool inner_shapes, bf_buffer *out, bf_error *err);
+
+/* Appends the nodes of a subgraph without inputs, and makes them give the outputs of `node`, which
+ * is left for bf_graph_tidy to drop. */
+bf_status bf_onnx_inline(bf_graph *graph, int node, const char *attribute, bf_error *err);
+
+/* Changes the nodes from `first` on, and leaves them in an order in which they can run. */
+typedef bf_status bf_onnx_editor(bf_graph *graph, int first, bf_error *err);
+
+/* Lends `edit` the nodes of each subgraph of `node`, as the last of the graph. */
+bf_status bf_onnx_edit_subgraphs(bf_graph *graph, int node, bf_onnx_editor *edit, bf_error *err);
 
 #endif

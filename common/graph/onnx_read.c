@@ -1,0 +1,157 @@
+/* ONNX files to graphs: all that surrounds the nodes. */
+#include <string.h>
+
+#include "common/base/file.h"
+#include "common/base/util.h"
+#include "common/graph/extras.h"
+#include "common/graph/onnx.h"
+#include "common/graph/reader.h"
+
+enum { MAX_IMPORTS = 256 };
+
+/* What people hand over by mistake. */
+static bf_status refuse_other_formats(bf_span bytes, bf_error *err)
+{
+    static const struct {
+        size_t offset;
+        const char *magic, *message;
+    } formats[] = {
+        {0, "version ", "a Git LFS pointer, not an ONNX model; run `git lfs pull`"},
+        {0, "PK\3\4", "a zip archive, perhaps a checkpoint, not an ONNX model; export it to ONNX"},
+        {4, "TFL3", "a TensorFlow Lite model, not an ONNX model; convert it to ONNX"},
+    };
+    if (bytes.size == 0)
+        return BF_FAIL(err, BF_BAD_INPUT, "the file is empty; export or copy the model again");
+    for (size_t i = 0; i < BF_COUNT(formats); i++) {
+        size_t length = strlen(formats[i].magic);
+        if (bytes.size >= formats[i].offset + length &&
+            memcmp(bytes.data + formats[i].offset, formats[i].magic, length) == 0)
+            return BF_FAIL(err, BF_BAD_INPUT, "%s", formats[i].message);
+    }
+    return BF_OK;
+}
+
+static bf_status unpack_model(bf_reader *r, bf_span bytes, Onnx__ModelProto **out, bf_error *err)
+{
+    BF_TRY(refuse_other_formats(bytes, err));
+    if (bytes.size > BF_MAX_MODEL_BYTES)
+        return BF_FAIL(err, BF_BAD_INPUT, "the model is over the limit of 2 GiB");
+    void *message;
+    BF_TRY(bf_proto_unpack(&onnx__model_proto__descriptor, bytes, &r->scratch, &message, err));
+    *out = message;
+    if (!(*out)->graph || (*out)->n_opset_import == 0)
+        return BF_FAIL(
+            err, BF_BAD_INPUT,
+            "not an ONNX model, or a truncated one: it has no %s; export or copy it again",
+            (*out)->graph ? "operator set" : "graph");
+    return BF_OK;
+}
+
+/* The first import of a domain counts. */
+static bf_status read_imports(bf_graph *graph, size_t count, Onnx__OperatorSetIdProto **imports,
+                              bf_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        const char *domain = bf_reader_domain(imports[i]->domain);
+        int version = (int)BF_CLAMP(imports[i]->version, 0, INT32_MAX);
+        if (graph->extras->import_count == MAX_IMPORTS)
+            return BF_FAIL(err, BF_BAD_INPUT, "the model is over the limit of %d operator domains",
+                           MAX_IMPORTS);
+        if (domain[0])
+            BF_TRY(bf_graph_import(graph, domain, version, err));
+        else if (graph->opset == 0)
+            graph->opset = version;
+    }
+    return BF_OK;
+}
+
+static bf_status read_functions(bf_reader *r, const Onnx__ModelProto *model, bf_error *err)
+{
+    BF_ALLOC(&r->scratch, r->functions, model->n_functions, err);
+    for (size_t i = 0; i < model->n_functions; i++) {
+        const Onnx__FunctionProto *proto = model->functions[i];
+        const char *key = bf_arena_printf(&r->scratch, "%s:%s", bf_reader_domain(proto->domain),
+                                          bf_proto_text(proto->name));
+        if (!key)
+            return BF_NO_MEMORY(err);
+        if (bf_names_find(&r->function_names, key) >= 0)
+            return BF_FAIL(
+                err, BF_BAD_INPUT,
+                "the function %s is overloaded; inline the model's functions first, with "
+                "onnx.inliner",
+                key);
+        BF_TRY(bf_names_set(&r->function_names, &r->scratch, key, (int)i, err));
+        bf_function *function = &r->functions[i];
+        function->proto = proto;
+        function->size = protobuf_c_message_get_packed_size(&proto->base);
+        BF_TRY(bf_proto_defaults(proto, &r->scratch, &function->default_count, &function->defaults,
+                                 err));
+        BF_TRY(read_imports(r->graph, proto->n_opset_import, proto->opset_import, err));
+    }
+    return BF_OK;
+}
+
+static bf_status keep_header(bf_graph *graph, const Onnx__ModelProto *model, bf_error *err)
+{
+    Onnx__GraphProto title = ONNX__GRAPH_PROTO__INIT;
+    title.name = model->graph->name;
+    title.doc_string = model->graph->doc_string;
+    Onnx__ModelProto header = ONNX__MODEL_PROTO__INIT;
+    header.graph = &title;
+    header.domain = model->domain;
+    header.doc_string = model->doc_string;
+    header.has_model_version = model->has_model_version;
+    header.model_version = model->model_version;
+    header.n_metadata_props = model->n_metadata_props;
+    header.metadata_props = model->metadata_props;
+    return bf_proto_pack(&header.base, &graph->arena, &graph->extras->header, err);
+}
+
+static bf_status read_model(bf_reader *r, const Onnx__ModelProto *model, bf_error *err)
+{
+    BF_TRY(bf_graph_create(0, &r->graph, err));
+    BF_TRY(keep_header(r->graph, model, err));
+    BF_TRY(read_imports(r->graph, model->n_opset_import, model->opset_import, err));
+    BF_TRY(read_functions(r, model, err));
+    BF_TRY(bf_reader_read(r, model->graph, err));
+    return bf_graph_tidy(r->graph, err);
+}
+
+static bf_status finish(bf_reader *r, bf_status status, bf_graph **out)
+{
+    bf_arena_clear(&r->scratch);
+    if (status == BF_OK)
+        *out = r->graph;
+    else
+        bf_graph_free(r->graph);
+    return status;
+}
+
+bf_status bf_onnx_parse(bf_span bytes, bf_graph **out, bf_error *err)
+{
+    bf_reader r = {0};
+    Onnx__ModelProto *model;
+    bf_status status = unpack_model(&r, bytes, &model, err);
+    return finish(&r, status == BF_OK ? read_model(&r, model, err) : status, out);
+}
+
+bf_status bf_onnx_load(const char *path, bf_graph **out, bf_hash *sha256, bf_error *err)
+{
+    bf_buffer file = {0};
+    bf_status status = bf_file_read(path, BF_MAX_MODEL_BYTES, &file, err);
+    if (status != BF_OK) {
+        bf_buffer_clear(&file);
+        return status;
+    }
+    if (sha256)
+        *sha256 = bf_hash_of(bf_buffer_span(&file));
+    bf_reader r = {.source.path = path};
+    Onnx__ModelProto *model;
+    status = unpack_model(&r, bf_buffer_span(&file), &model, err);
+    bf_buffer_clear(&file); /* before the weights are copied a second time */
+    if (status == BF_OK)
+        status = read_model(&r, model, err);
+    if (status != BF_OK)
+        bf_error_prefix(err, "%s", path);
+    return finish(&r, status, out);
+}
