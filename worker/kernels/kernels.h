@@ -63,7 +63,7 @@ typedef struct {
     size_t stride;
     const int32_t *bias;
     const float *scales;
-    int32_t zero;
+    int32_t zero;    /* within 0..255 */
     float low, high; /* for codes, whole numbers within 0..255 */
     /* Codes from gemm_u8 only: if not NULL, each code is the x of `sum`, this array (laid out like
      * c) gives y, and c takes the result. */

@@ -1,0 +1,106 @@
+/* AVX2 with FMA. vector/types.h says what each operation does. */
+#include <immintrin.h>
+
+enum { LANES = 8, MOST_VECTORS = 2, DOT_SHIFT = 0 };
+
+/* There are 16 registers, and the integer product needs half of them to split its operands. */
+#define FLOAT_ROWS(vectors) ((vectors) == 2 ? 6 : 8)
+#define INT_ROWS(vectors) ((vectors) == 2 ? 4 : 8)
+
+#include "worker/kernels/vector/types.h"
+
+BF_INLINE floats fused(floats a, floats b, floats c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+BF_INLINE floats greater(floats a, floats b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+BF_INLINE floats lesser(floats a, floats b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+BF_INLINE floats rounded(floats x)
+{
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+BF_INLINE ints to_ints(floats x)
+{
+    return (ints)_mm256_cvtps_epi32(x);
+}
+
+BF_INLINE bytes greater_bytes(bytes a, bytes b)
+{
+    return (bytes)_mm256_max_epu8((__m256i)a, (__m256i)b);
+}
+
+#include "worker/kernels/vector/unmasked.h"
+
+BF_INLINE ints load_codes(const uint8_t *from, size_t count)
+{
+    if (WHOLE(count, LANES))
+        return (ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
+    return (ints)_mm256_cvtepu8_epi32(_mm256_castsi256_si128((__m256i)load_start(from, count)));
+}
+
+BF_INLINE bytes load_pieces(const uint8_t *from, const int32_t *offsets, size_t size)
+{
+    if (size == 16)
+        return (bytes)_mm256_loadu2_m128i((const void *)(from + offsets[1]),
+                                          (const void *)(from + offsets[0]));
+    return load_eights(from, offsets);
+}
+
+/* maddubs would saturate, so even and odd bytes are widened and multiplied apart. The compiler
+ * shares the widening between the products of a tile. */
+BF_INLINE ints add_dots(ints sums, ints a, ints b)
+{
+    __m256i x = (__m256i)a, w = (__m256i)b;
+    __m256i even = _mm256_madd_epi16(_mm256_and_si256(x, _mm256_set1_epi16(0xff)),
+                                     _mm256_srai_epi16(_mm256_slli_epi16(w, 8), 8));
+    __m256i odd = _mm256_madd_epi16(_mm256_srli_epi16(x, 8), _mm256_srai_epi16(w, 8));
+    return wrapping_add(wrapping_add(sums, (ints)even), (ints)odd);
+}
+
+BF_INLINE bytes zip_bytes(bytes a, bytes b, size_t half)
+{
+    return (bytes)(half ? _mm256_unpackhi_epi8((__m256i)a, (__m256i)b)
+                        : _mm256_unpacklo_epi8((__m256i)a, (__m256i)b));
+}
+
+BF_INLINE bytes zip_pairs(bytes a, bytes b, size_t half)
+{
+    return (bytes)(half ? _mm256_unpackhi_epi16((__m256i)a, (__m256i)b)
+                        : _mm256_unpacklo_epi16((__m256i)a, (__m256i)b));
+}
+
+BF_INLINE ints zip_words(ints a, ints b, size_t half)
+{
+    __m256i low = _mm256_unpacklo_epi32((__m256i)a, (__m256i)b);
+    __m256i high = _mm256_unpackhi_epi32((__m256i)a, (__m256i)b);
+    return (ints)(half ? _mm256_permute2x128_si256(low, high, 0x31)
+                       : _mm256_permute2x128_si256(low, high, 0x20));
+}
+
+BF_INLINE bytes narrow(const ints four[4], int32_t zero)
+{
+    __m256i zeros = _mm256_set1_epi16((int16_t)zero);
+    __m256i front = _mm256_packs_epi32((__m256i)four[0], (__m256i)four[1]);
+    __m256i back = _mm256_packs_epi32((__m256i)four[2], (__m256i)four[3]);
+    return (bytes)_mm256_packus_epi16(_mm256_adds_epi16(front, zeros),
+                                      _mm256_adds_epi16(back, zeros));
+}
+
+BF_INLINE bytes in_order(bytes x)
+{
+    return (bytes)_mm256_permutevar8x32_epi32((__m256i)x, (__m256i)(ints){0, 4, 1, 5, 2, 6, 3, 7});
+}
+
+#include "worker/kernels/vector/all.h"
+
+const bf_kernels bf_kernels_avx2 = KERNEL_TABLE("avx2");

@@ -1,0 +1,137 @@
+/* AVX-512 with VNNI. vector/types.h says what each operation does. */
+#include <immintrin.h>
+
+enum { LANES = 16, MOST_VECTORS = 4, DOT_SHIFT = 0 };
+
+/* Up to 24 sums in the 32 registers. Eight rows use up the address registers, and are just enough
+ * to hide the latency of two multipliers. */
+#define FLOAT_ROWS(vectors) ((vectors) == 4 ? 6 : 8)
+#define INT_ROWS(vectors) FLOAT_ROWS(vectors)
+
+#include "worker/kernels/vector/types.h"
+
+BF_INLINE floats fused(floats a, floats b, floats c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+BF_INLINE floats greater(floats a, floats b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+BF_INLINE floats lesser(floats a, floats b)
+{
+    return _mm512_min_ps(a, b);
+}
+
+BF_INLINE floats rounded(floats x)
+{
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+BF_INLINE ints to_ints(floats x)
+{
+    return (ints)_mm512_cvtps_epi32(x);
+}
+
+BF_INLINE bytes greater_bytes(bytes a, bytes b)
+{
+    return (bytes)_mm512_max_epu8((__m512i)a, (__m512i)b);
+}
+
+/* For 1 to 64. */
+BF_INLINE uint64_t mask_of(size_t count)
+{
+    return UINT64_MAX >> (64 - count);
+}
+
+BF_INLINE ints load_some(const void *from, size_t count)
+{
+    return (ints)_mm512_maskz_loadu_epi32((__mmask16)mask_of(count), from);
+}
+
+BF_INLINE void store_some(void *to, ints x, size_t count)
+{
+    _mm512_mask_storeu_epi32(to, (__mmask16)mask_of(count), (__m512i)x);
+}
+
+BF_INLINE ints load_codes(const uint8_t *from, size_t count)
+{
+    return (ints)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8((__mmask16)mask_of(count), from));
+}
+
+BF_INLINE void store_piece(uint8_t *to, bytes x, size_t size, size_t index, size_t count)
+{
+    union {
+        bytes whole;
+        __m256i halves[2];
+        __m128i quarters[4];
+    } parts = {x};
+    if (size == 16)
+        _mm_mask_storeu_epi8(to, (__mmask16)mask_of(count), parts.quarters[index]);
+    else if (size == 32)
+        _mm256_mask_storeu_epi8(to, (__mmask32)mask_of(count), parts.halves[index]);
+    else
+        _mm512_mask_storeu_epi8(to, mask_of(count), (__m512i)x);
+}
+
+BF_INLINE bytes load_pieces(const uint8_t *from, const int32_t *offsets, size_t size)
+{
+    __m512i x = _mm512_loadu_si512(from + offsets[0]);
+    UNROLLED (i, VECTOR_BYTES / size - 1) {
+        const void *piece = from + offsets[i + 1];
+        __mmask8 place = (__mmask8)(mask_of(size / 8) << (i + 1) * size / 8);
+        if (size == 8)
+            x = _mm512_mask_broadcastq_epi64(x, place, _mm_loadl_epi64(piece));
+        else if (size == 16)
+            x = _mm512_mask_broadcast_i64x2(x, place, _mm_loadu_si128(piece));
+        else
+            x = _mm512_inserti64x4(x, _mm256_loadu_si256(piece), 1);
+    }
+    return (bytes)x;
+}
+
+BF_INLINE ints add_dots(ints sums, ints a, ints b)
+{
+    /* Around the intrinsic, GCC 12 copies every sum to another register and back. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+
+BF_INLINE bytes zip_bytes(bytes a, bytes b, size_t half)
+{
+    return (bytes)(half ? _mm512_unpackhi_epi8((__m512i)a, (__m512i)b)
+                        : _mm512_unpacklo_epi8((__m512i)a, (__m512i)b));
+}
+
+BF_INLINE bytes zip_pairs(bytes a, bytes b, size_t half)
+{
+    return (bytes)(half ? _mm512_unpackhi_epi16((__m512i)a, (__m512i)b)
+                        : _mm512_unpacklo_epi16((__m512i)a, (__m512i)b));
+}
+
+BF_INLINE ints zip_words(ints a, ints b, size_t half)
+{
+    ints order = (ints){0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23} + 8 * (int)half;
+    return (ints)_mm512_permutex2var_epi32((__m512i)a, (__m512i)order, (__m512i)b);
+}
+
+BF_INLINE bytes narrow(const ints four[4], int32_t zero)
+{
+    __m512i zeros = _mm512_set1_epi16((int16_t)zero);
+    __m512i front = _mm512_packs_epi32((__m512i)four[0], (__m512i)four[1]);
+    __m512i back = _mm512_packs_epi32((__m512i)four[2], (__m512i)four[3]);
+    return (bytes)_mm512_packus_epi16(_mm512_adds_epi16(front, zeros),
+                                      _mm512_adds_epi16(back, zeros));
+}
+
+BF_INLINE bytes in_order(bytes x)
+{
+    const ints order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return (bytes)_mm512_permutexvar_epi32((__m512i)order, (__m512i)x);
+}
+
+#include "worker/kernels/vector/all.h"
+
+const bf_kernels bf_kernels_avx512 = KERNEL_TABLE("avx512");

@@ -1,0 +1,139 @@
+#ifndef BF_VECTOR_GEMM_U8_H
+#define BF_VECTOR_GEMM_U8_H
+
+#include "worker/kernels/vector/tiles.h"
+
+/* What all tiles of a strip share. */
+typedef struct {
+    bf_patches a;
+    strip b;
+    bf_int_output out;
+    ints start[MOST_VECTORS];
+    floats scales[MOST_VECTORS];
+    coder codes, summed;
+} int_strip;
+
+/* A tile's sums lie row after row. */
+BF_INLINE void multiply_tile(const int_strip *job, size_t vectors, size_t row, size_t rows,
+                             ints *sums)
+{
+    const uint8_t *from[MOST_ROWS];
+    UNROLLED (r, rows) {
+        from[r] = (const uint8_t *)job->a.a + job->a.rows[row + r];
+        UNROLLED (v, vectors)
+            sums[r * vectors + v] = job->start[v];
+    }
+    const char *step = job->b.b;
+    for (size_t s = 0; s < job->a.step_count; s++, step += job->b.step_stride) {
+        ints weights[MOST_VECTORS];
+        UNROLLED (v, vectors)
+            weights[v] = load_weights(&job->b, step, v);
+        UNROLLED (r, rows) {
+            ints x = repeat_quad(from[r] + job->a.steps[s]);
+            UNROLLED (v, vectors)
+                sums[r * vectors + v] = add_dots(sums[r * vectors + v], x, weights[v]);
+        }
+    }
+}
+
+BF_INLINE void write_words(const int_strip *job, size_t vectors, size_t at, size_t rows,
+                           const ints *sums, bf_output_kind kind)
+{
+    floats low = all_floats(job->out.low), high = all_floats(job->out.high);
+    UNROLLED (i, rows * vectors) {
+        size_t v = i % vectors, count = lanes_of(v, vectors, job->b.width);
+        int32_t *c = (int32_t *)job->out.c + at + i / vectors * job->out.stride + v * LANES;
+        if (kind == BF_OUTPUT_SUMS)
+            store_some(c, wrapping_add(load_some(c, count), sums[i]), count);
+        else
+            store_some(c, (ints)clamp_floats(to_floats(sums[i]) * job->scales[v], low, high),
+                       count);
+    }
+}
+
+BF_INLINE floats add_residual(const int_strip *job, floats real, size_t at, size_t count)
+{
+    const bf_code_sum *sum = &job->out.sum;
+    floats level = rounded(lesser(greater(real, job->codes.least), job->codes.most));
+    floats x = level + (float)job->out.zero;
+    floats y = to_floats(load_codes(job->out.residual + at, count));
+    return fused(x, all_floats(sum->x_scale),
+                 fused(y, all_floats(sum->y_scale), all_floats(sum->offset)));
+}
+
+/* Four vectors of sums make one of codes, which in a narrow tile spans several rows. */
+BF_INLINE void write_codes(const int_strip *job, size_t vectors, size_t at, size_t rows,
+                           const ints *sums, bool residual)
+{
+    const size_t together = 4 / vectors, stride = job->out.stride, width = job->b.width;
+    UNROLLED (group, BF_CEIL_DIV(rows, together)) {
+        const size_t first = group * together, present = BF_MIN(rows - first, together);
+        floats reals[4];
+        UNROLLED (k, 4) {
+            size_t r = first + BF_MIN(k / vectors, present - 1), v = k % vectors;
+            reals[k] = to_floats(sums[r * vectors + v]) * job->scales[v];
+            if (residual)
+                reals[k] = add_residual(job, reals[k], at + r * stride + v * LANES,
+                                        lanes_of(v, vectors, width));
+        }
+        bytes codes = in_order(encode(residual ? &job->summed : &job->codes, reals));
+        uint8_t *c = (uint8_t *)job->out.c + at + first * stride;
+        UNROLLED (r, present)
+            store_piece(c + r * stride, codes, vectors * LANES, r, width);
+    }
+}
+
+BF_INLINE void int_tile(const int_strip *job, size_t vectors, size_t row, size_t rows)
+{
+    ints sums[MOST_ROWS * MOST_VECTORS];
+    multiply_tile(job, vectors, row, rows, sums);
+    size_t at = row * job->out.stride + job->b.column;
+    if (job->out.kind == BF_OUTPUT_SUMS)
+        write_words(job, vectors, at, rows, sums, BF_OUTPUT_SUMS);
+    else if (job->out.kind == BF_OUTPUT_REALS)
+        write_words(job, vectors, at, rows, sums, BF_OUTPUT_REALS);
+    else if (job->out.residual)
+        write_codes(job, vectors, at, rows, sums, true);
+    else
+        write_codes(job, vectors, at, rows, sums, false);
+}
+
+static void run_int_strip(const int_strip *restrict job)
+{
+    if (job->b.vectors == MOST_VECTORS)
+        FOR_TILES(job->a.row_count, INT_ROWS(MOST_VECTORS), int_tile, job, MOST_VECTORS);
+    else if (job->b.vectors == 1)
+        FOR_TILES(job->a.row_count, INT_ROWS(1), int_tile, job, 1);
+    else if (MOST_VECTORS > 2)
+        FOR_TILES(job->a.row_count, INT_ROWS(2), int_tile, job, 2);
+}
+
+static void load_columns(int_strip *job)
+{
+    for (size_t v = 0; v < job->b.vectors; v++) {
+        ints bias = {0}, shift = {0};
+        if (job->out.kind != BF_OUTPUT_SUMS) {
+            bias = load(job->out.bias + job->b.column + v * LANES);
+            job->scales[v] = (floats)load(job->out.scales + job->b.column + v * LANES);
+        }
+        for (size_t s = 0; DOT_SHIFT && s < job->a.step_count; s++)
+            shift = add_shift(shift, load_weights(&job->b, job->b.b + s * job->b.step_stride, v));
+        job->start[v] = wrapping_sub(bias, shift);
+    }
+}
+
+static void gemm_u8(const bf_patches *a, const bf_panels *b, const bf_int_output *out)
+{
+    int_strip job = {.a = *a, .out = *out};
+    if (out->kind == BF_OUTPUT_CODES)
+        job.codes = coder_of(out->low, out->high, out->zero);
+    if (out->kind == BF_OUTPUT_CODES && out->residual)
+        job.summed = coder_of((float)out->sum.low, (float)out->sum.high, 0);
+    for (size_t column = 0; column < b->columns; column += job.b.width) {
+        job.b = strip_at(b, 1, column);
+        load_columns(&job);
+        run_int_strip(&job);
+    }
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* How both products are cut up. A strip is a few vectors of B's columns. It stays in cache while
+ * tiles of A's rows pass over it, each tile keeping all its sums in registers. */
+#ifndef BF_VECTOR_TILES_H
+#define BF_VECTOR_TILES_H
+
+#include "worker/kernels/vector/output.h"
+
+/* A column's step is four bytes in both products, so B is described here in bytes. */
+typedef struct {
+    const char *b;
+    size_t panel_stride, step_stride;
+    size_t column, width, vectors;
+} strip;
+
+BF_INLINE strip strip_at(const bf_panels *b, size_t element_size, size_t column)
+{
+    size_t left = b->columns - column, needed = BF_CEIL_DIV(left, LANES), vectors = MOST_VECTORS;
+    while (vectors > needed)
+        vectors /= 2;
+    size_t panel_stride = b->panel_stride * element_size;
+    return (strip){.b = (const char *)b->b + column / BF_PANEL * panel_stride +
+                        column % BF_PANEL * 4,
+                   .panel_stride = panel_stride,
+                   .step_stride = b->step_stride * element_size,
+                   .column = column,
+                   .width = BF_MIN(left, vectors * LANES),
+                   .vectors = vectors};
+}
+
+/* Vector `v` of the step that starts at `step`. */
+BF_INLINE ints load_weights(const strip *b, const char *step, size_t v)
+{
+    return load(step + v * LANES / BF_PANEL * b->panel_stride + v * LANES % BF_PANEL * 4);
+}
+
+/* Calls tile(arguments, first row, rows) over all rows, with `rows` a constant. */
+#define FOR_TILES(row_count, height, tile, ...)                                                    \
+    do {                                                                                           \
+        size_t row_ = 0;                                                                           \
+        for (; row_ + (height) <= (row_count); row_ += (height))                                   \
+            tile(__VA_ARGS__, row_, height);                                                       \
+        if ((height) > 4 && row_ + 4 <= (row_count)) {                                             \
+            tile(__VA_ARGS__, row_, 4);                                                            \
+            row_ += 4;                                                                             \
+        }                                                                                          \
+        if (row_ + 2 <= (row_count)) {                                                             \
+            tile(__VA_ARGS__, row_, 2);                                                            \
+            row_ += 2;                                                                             \
+        }                                                                                          \
+        if (row_ < (row_count))                                                                    \
+            tile(__VA_ARGS__, row_, 1);                                                            \
+    } while (0)
+
+#endif
