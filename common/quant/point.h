@@ -48,7 +48,13 @@ bf_status bf_qweight_save(const bf_qweight *weight, const bf_blobs *blobs, bf_ha
 bf_status bf_qweight_load(const bf_net *net, int site, const bf_blobs *blobs, const bf_hash *hash,
                           bf_arena *arena, bf_qweight *out, bf_error *err);
 
+/* The site's `channels`, `length` and `group`, with nothing else set. */
+bf_qweight bf_qweight_outline(const bf_net *net, int site);
 int64_t bf_qweight_groups(const bf_qweight *weight);
+
+/* Writes the site's float weights as that matrix, and the real values of one quantized row. */
+void bf_site_rows(const bf_net *net, int site, float *rows);
+void bf_qweight_row(const bf_qweight *weight, int64_t channel, float *out);
 
 /* Where element `index` of row `channel` lies in a tensor whose channels run along `axis`. */
 int64_t bf_qweight_offset(const bf_shape *shape, int axis, int64_t channel, int64_t index);
@@ -65,5 +71,14 @@ int32_t bf_bias_code(float bias, float scale);
 
 /* The signed width that holds any sum of these weights times `input_bits`-bit unsigned codes. */
 int bf_qweight_accumulator_bits(const bf_qweight *weight, int input_bits);
+
+/* The same in two steps: the largest sums of positive, and of negated negative, codes that share a
+ * scale, and the width that they need. */
+typedef struct {
+    int64_t above, below;
+} bf_reach;
+
+bf_reach bf_qweight_reach(const bf_qweight *weight);
+int bf_reach_bits(bf_reach reach, int input_bits);
 
 #endif

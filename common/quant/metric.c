@@ -1,0 +1,3 @@
+#include "common/quant/metric.h"
+
+const char *const bf_metric_names[BF_METRIC_COUNT] = {"nmse", "kl", "cosine", "top1"};
