@@ -22,7 +22,7 @@ typedef struct {
 typedef struct bf_data bf_data;
 
 /* Matches the data at `path` to the inputs of the portable graph. `labels` may be NULL. The caller
- * owns *out, which does not refer to `graph`. */
+ * owns *out, which does not refer to `graph`, and keeps a copy of `log` for what reading finds. */
 bf_status bf_data_open(const char *path, const char *labels, const bf_preprocessing *preprocessing,
                        const bf_graph *graph, const bf_log *log, bf_data **out, bf_error *err);
 void bf_data_close(bf_data *data);
@@ -38,6 +38,10 @@ const bf_shape *bf_data_shapes(const bf_data *data);
 
 /* Labels for each sample; 0 without labels. */
 int64_t bf_data_label_count(const bf_data *data);
+
+/* Makes reading a NaN or plus infinity bad input, where it is otherwise a warning. Minus infinity
+ * stays a warning, since attention masks hold it. For whoever measures error on the samples. */
+void bf_data_require_finite(bf_data *data);
 
 /* Reads the given samples, in that order, for a net made with bf_data_shapes. Ascending indices
  * are the fastest. The shard is allocated in `arena`. */

@@ -1,0 +1,87 @@
+#include "common/quant/shard.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "common/wire/pack.h"
+
+static size_t sample_bytes(const bf_net *net, int input)
+{
+    const bf_graph *graph = net->graph;
+    return bf_tensor_bytes(&graph->values[graph->inputs[input]].tensor) / (size_t)net->batch;
+}
+
+bf_status bf_shard_create(const bf_net *net, int samples, int64_t label_count, bf_arena *arena,
+                          bf_shard *out, bf_error *err)
+{
+    bf_shard shard = {.samples = samples, .label_count = label_count};
+    shard.runs = (int)BF_CEIL_DIV((int64_t)samples, net->batch);
+    BF_ALLOC(arena, shard.inputs, net->graph->input_count, err);
+    for (int i = 0; i < net->graph->input_count; i++) {
+        size_t slots = (size_t)shard.runs * (size_t)net->batch;
+        if (!(shard.inputs[i] = bf_arena_alloc(arena, slots, sample_bytes(net, i))))
+            return BF_NO_MEMORY(err);
+    }
+    if (label_count > 0)
+        BF_ALLOC(arena, shard.labels, samples * label_count, err);
+    *out = shard;
+    return BF_OK;
+}
+
+void bf_shard_fill(const bf_net *net, bf_shard *shard)
+{
+    size_t real = (size_t)shard->samples, slots = (size_t)shard->runs * (size_t)net->batch;
+    if (real == 0)
+        return;
+    for (int i = 0; i < net->graph->input_count; i++) {
+        char *samples = shard->inputs[i];
+        size_t size = sample_bytes(net, i);
+        for (size_t slot = real; slot < slots; slot++)
+            memcpy(samples + slot * size, samples + slot % real * size, size);
+    }
+}
+
+static size_t label_bytes(int samples, int64_t label_count)
+{
+    return (size_t)samples * (size_t)label_count * sizeof(int64_t);
+}
+
+void bf_shard_pack(const bf_net *net, const bf_shard *shard, bf_buffer *out)
+{
+    bf_pack_int(out, shard->samples);
+    bf_pack_int(out, shard->label_count);
+    bf_pack_bytes(out, shard->labels, label_bytes(shard->samples, shard->label_count));
+    for (int i = 0; i < net->graph->input_count; i++)
+        bf_pack_bytes(out, shard->inputs[i], (size_t)shard->samples * sample_bytes(net, i));
+}
+
+static void copy_next(bf_reader *in, void *to)
+{
+    bf_span bytes = bf_unpack_bytes(in);
+    if (bytes.size > 0)
+        memcpy(to, bytes.data, bytes.size);
+}
+
+bf_status bf_shard_unpack(const bf_net *net, bf_span bytes, bf_arena *arena, bf_shard *out,
+                          bf_error *err)
+{
+    bf_reader in = {.rest = bytes};
+    int samples = (int)bf_unpack_int(&in, 1, INT_MAX / 16);
+    int64_t label_count = bf_unpack_int(&in, 0, BF_MAX_ELEMENTS);
+
+    /* Sizes are checked first, so that a few bytes cannot ask for a huge allocation. */
+    bf_reader ahead = in;
+    bool sized = bf_unpack_bytes(&ahead).size == label_bytes(samples, label_count);
+    for (int i = 0; i < net->graph->input_count; i++)
+        sized &= bf_unpack_bytes(&ahead).size == (size_t)samples * sample_bytes(net, i);
+    ahead.failed |= !sized;
+    BF_TRY(bf_unpack_end(&ahead, "a shard of samples", err));
+
+    BF_TRY(bf_shard_create(net, samples, label_count, arena, out, err));
+    copy_next(&in, out->labels);
+    for (int i = 0; i < net->graph->input_count; i++)
+        copy_next(&in, out->inputs[i]);
+    bf_shard_fill(net, out);
+    return BF_OK;
+}

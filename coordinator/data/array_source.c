@@ -1,0 +1,191 @@
+/* Samples from one or more .npy and .npz files. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "coordinator/data/array.h"
+#include "coordinator/data/source.h"
+
+enum { MAX_NAMES_SHOWN = 16 };
+#define MAX_SAMPLES ((int64_t)INT32_MAX)
+
+typedef struct {
+    bf_source base;
+    bf_source_request request;
+    bf_array_reader *reader;
+    bf_array *arrays; /* for each file, one for each input */
+    size_t *ends;     /* for each file, the samples up to its end */
+    bool *wrapped;    /* for each input: a file holds one sample, with no axis that counts them */
+} array_source;
+
+static void list_name(bf_buffer *text, int index, const char *name)
+{
+    if (index < MAX_NAMES_SHOWN)
+        bf_buffer_printf(text, "%s\"%.100s\"", index ? ", " : "", name);
+    else if (index == MAX_NAMES_SHOWN)
+        bf_buffer_printf(text, " and more");
+}
+
+static bf_status refuse_keys(const bf_source_request *request, const bf_array *found, int count,
+                             bf_error *err)
+{
+    bf_buffer keys = {0}, inputs = {0};
+    for (int i = 0; i < count && found[i].key; i++)
+        list_name(&keys, i, found[i].key);
+    for (int i = 0; i < request->feed_count; i++)
+        list_name(&inputs, i, request->feeds[i].name);
+    bf_error_format(err,
+                    "%s holds %s, but the model takes %s; save an .npz with an array under the "
+                    "name of each input",
+                    found->path, found->key ? bf_buffer_text(&keys) : "one unnamed array",
+                    bf_buffer_text(&inputs));
+    bf_buffer_clear(&keys);
+    bf_buffer_clear(&inputs);
+    return BF_BAD_INPUT;
+}
+
+/* Fills `chosen` with the file's array for each input. */
+static bf_status choose_arrays(array_source *source, const char *path, bf_arena *scratch,
+                               bf_array *chosen, bf_error *err)
+{
+    const bf_source_request *request = &source->request;
+    bf_array *found;
+    int count;
+    BF_TRY(bf_array_list(source->reader, path, scratch, &found, &count, err));
+    bool only_choice = count == 1 && request->feed_count == 1;
+    for (int input = 0; input < request->feed_count; input++) {
+        const char *name = request->feeds[input].name;
+        int i = 0;
+        while (!only_choice && i < count && (!found[i].key || strcmp(found[i].key, name) != 0))
+            i++;
+        if (i == count)
+            return refuse_keys(request, found, count, err);
+        chosen[input] = found[i];
+        if (found[i].key &&
+            !(chosen[input].key = bf_arena_printf(request->arena, "%s", found[i].key)))
+            return BF_NO_MEMORY(err);
+        BF_TRY(bf_array_open(source->reader, &chosen[input], err));
+    }
+    return BF_OK;
+}
+
+static bool fits(bf_feed *feed, bf_array array, bool wrap, bf_data_layout layout)
+{
+    if (wrap ? !bf_array_wrap(&array) : array.npy.shape.rank == 0)
+        return false;
+    bf_shape row = bf_array_row_shape(&array);
+    return bf_feed_fit(feed, &row, layout);
+}
+
+static bf_status fit_input(array_source *source, int input, bf_error *err)
+{
+    bf_feed *feed = &source->request.feeds[input];
+    const bf_array *array = &source->arrays[input];
+    bf_data_layout layout = source->request.preprocessing->layout;
+    bool likely = source->request.listing->is_folder && feed->has_shape &&
+                  array->npy.shape.rank < feed->declared.rank;
+    for (int attempt = 0; attempt < 2; attempt++) {
+        source->wrapped[input] = attempt == 0 ? likely : !likely;
+        if (fits(feed, *array, source->wrapped[input], layout))
+            return BF_OK;
+    }
+    return BF_FAIL(err, BF_BAD_INPUT,
+                   "%s has shape %s, which does not fit the model's input \"%s\" of shape %s; save "
+                   "samples of the input's shape along axis 0%s",
+                   array->path, bf_shape_format(&array->npy.shape).text, feed->name,
+                   bf_shape_format(&feed->declared).text,
+                   layout == BF_LAYOUT_AUTO ? "" : ", and check --layout");
+}
+
+/* Requires the first file's array to have passed already, or to be `array` itself. */
+static bf_status check_rows(array_source *source, int input, bf_array *array, bf_error *err)
+{
+    const bf_array *first = &source->arrays[input];
+    bf_shape stored = array->npy.shape;
+    bool has_rows = source->wrapped[input] ? bf_array_wrap(array) : stored.rank > 0;
+    bf_shape expected = bf_array_row_shape(first);
+    bf_shape row = has_rows ? bf_array_row_shape(array) : stored;
+    if (!has_rows || !bf_shape_equal(&row, &expected))
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s has samples of shape %s for input \"%s\", but those of %s are %s; pad "
+                       "or crop all samples to one shape",
+                       array->path, bf_shape_format(&row).text, source->request.feeds[input].name,
+                       first->path, bf_shape_format(&expected).text);
+    if (!bf_shape_valid(&row))
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s: a sample of shape %s is over the limit of %" PRId64 " elements",
+                       array->path, bf_shape_format(&row).text, BF_MAX_ELEMENTS);
+    return BF_OK;
+}
+
+static bf_status add_file(array_source *source, size_t file, bf_error *err)
+{
+    const bf_source_request *request = &source->request;
+    const char *path = request->listing->files[file];
+    bf_array *arrays = source->arrays + file * (size_t)request->feed_count;
+    bf_arena scratch = {0};
+    bf_status status = choose_arrays(source, path, &scratch, arrays, err);
+    bf_arena_clear(&scratch);
+    BF_TRY(status);
+
+    for (int input = 0; input < request->feed_count; input++) {
+        if (file == 0)
+            BF_TRY(fit_input(source, input, err));
+        BF_TRY(check_rows(source, input, &arrays[input], err));
+        if (arrays[input].npy.shape.dims[0] != arrays->npy.shape.dims[0])
+            return BF_FAIL(err, BF_BAD_INPUT,
+                           "%s has %" PRId64 " samples of \"%s\" but %" PRId64
+                           " of \"%s\"; save as many of each along axis 0",
+                           path, arrays->npy.shape.dims[0], request->feeds[0].name,
+                           arrays[input].npy.shape.dims[0], request->feeds[input].name);
+    }
+    if (arrays->npy.shape.dims[0] > MAX_SAMPLES - (int64_t)source->base.count)
+        return BF_FAIL(err, BF_BAD_INPUT, "%s: more samples than the limit of %" PRId64, path,
+                       MAX_SAMPLES);
+    source->ends[file] = source->base.count += (size_t)arrays->npy.shape.dims[0];
+    return BF_OK;
+}
+
+static bf_status read_sample(bf_source *base, size_t sample, int input, bf_tensor *out,
+                             const char **file, bf_error *err)
+{
+    array_source *source = (array_source *)base;
+    size_t low = 0, high = source->request.listing->count - 1;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (source->ends[middle] > sample)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    bf_array *array = &source->arrays[low * (size_t)source->request.feed_count + (size_t)input];
+    size_t row = sample - (low ? source->ends[low - 1] : 0);
+    *file = array->path;
+    return bf_array_read(source->reader, array, (int64_t)row, out, err);
+}
+
+static void close_source(bf_source *base)
+{
+    bf_array_reader_free(((array_source *)base)->reader);
+}
+
+bf_status bf_source_open_arrays(const bf_source_request *request, bf_source **out, bf_error *err)
+{
+    const bf_listing *listing = request->listing;
+    array_source *source;
+    BF_ALLOC(request->arena, source, 1, err);
+    *source = (array_source){{.read = read_sample, .close = close_source}, .request = *request};
+    *out = &source->base;
+    BF_ALLOC(request->arena, source->arrays, listing->count * (size_t)request->feed_count, err);
+    BF_ALLOC(request->arena, source->ends, listing->count, err);
+    BF_ALLOC(request->arena, source->wrapped, request->feed_count, err);
+    BF_TRY(bf_array_reader_create(&source->reader, err));
+    for (size_t file = 0; file < listing->count; file++)
+        BF_TRY(add_file(source, file, err));
+    if (source->base.count == 0)
+        return BF_FAIL(err, BF_BAD_INPUT, "%s holds no samples: axis 0 is empty", listing->path);
+    if (request->preprocessing->resize)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "--resize applies to JPEG and PNG files, and %s holds arrays; leave it out",
+                       listing->path);
+    return BF_OK;
+}

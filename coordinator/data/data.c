@@ -1,0 +1,223 @@
+#include "coordinator/data/data.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "common/base/util.h"
+#include "coordinator/data/labels.h"
+#include "coordinator/data/source.h"
+
+/* Normalised pixels stay far below this, and 0..255 pictures pass it. */
+static const float RAW_PIXEL_THRESHOLD = 16;
+
+struct bf_data {
+    bf_arena arena;
+    bf_log log;
+    bf_preprocessing preprocessing;
+    bf_listing listing;
+    bf_source *source;
+    bf_labels *labels;
+    int input_count, batch;
+    bf_feed *feeds;
+    bf_shape *shapes;
+    bf_sample_range *seen; /* for each input, over all that has been read */
+    bf_buffer scratch;
+    bool refuse_non_finite, warned_non_finite;
+};
+
+static bf_status describe_inputs(bf_data *data, const bf_graph *graph, bf_error *err)
+{
+    if ((data->input_count = graph->input_count) == 0)
+        return BF_FAIL(err, BF_BAD_INPUT, "the model has no inputs for the data to feed");
+    BF_ALLOC(&data->arena, data->feeds, data->input_count, err);
+    BF_ALLOC(&data->arena, data->shapes, data->input_count, err);
+    BF_ALLOC(&data->arena, data->seen, data->input_count, err);
+    for (int i = 0; i < data->input_count; i++) {
+        bf_feed *feed = &data->feeds[i];
+        *feed = bf_feed_describe(graph, i);
+        if (!(feed->name = bf_arena_printf(&data->arena, "%s", feed->name)))
+            return BF_NO_MEMORY(err);
+    }
+    return BF_OK;
+}
+
+static bf_status settle_batch(bf_data *data, bf_error *err)
+{
+    const bf_feed *fixed = NULL;
+    for (int i = 0; i < data->input_count; i++) {
+        const bf_feed *feed = &data->feeds[i];
+        if (fixed && feed->batch != 0 && feed->batch != fixed->batch)
+            return BF_FAIL(err, BF_BAD_INPUT,
+                           "%s: a run takes %d of the samples of \"%s\" but %d of \"%s\"; give "
+                           "each input's whole shape as a sample, after an axis that counts them",
+                           data->listing.path, fixed->batch, fixed->name, feed->batch, feed->name);
+        fixed = feed->batch != 0 ? feed : fixed;
+    }
+    data->batch = fixed ? fixed->batch : 1;
+    for (int i = 0; i < data->input_count; i++)
+        data->shapes[i] = bf_feed_run_shape(&data->feeds[i], data->batch);
+    return BF_OK;
+}
+
+static void explain_layouts(const bf_data *data)
+{
+    for (int i = 0; i < data->input_count; i++) {
+        const bf_feed *feed = &data->feeds[i];
+        if (feed->ambiguous)
+            bf_log_say(&data->log, BF_LOG_WARNING,
+                       "samples of \"%s\" could have their channels first or last, and are taken "
+                       "as they are; give --layout to say which",
+                       feed->name);
+        else if (feed->move != BF_MOVE_NONE && feed->sample.rank == 2)
+            bf_log_say(&data->log, BF_LOG_NOTE, "transposing the samples of \"%s\" to %s",
+                       feed->name, bf_shape_format(&feed->sample).text);
+    }
+}
+
+static bf_status open_parts(bf_data *data, const char *path, const char *labels,
+                            const bf_graph *graph, bf_error *err)
+{
+    BF_TRY(bf_listing_make(path, labels, &data->log, &data->arena, &data->listing, err));
+    BF_TRY(describe_inputs(data, graph, err));
+    bf_source_request request = {&data->listing,       data->feeds, data->input_count,
+                                 &data->preprocessing, &data->log,  &data->arena};
+    BF_TRY(bf_source_open_arrays(&request, &data->source, err));
+    BF_TRY(settle_batch(data, err));
+    BF_TRY(bf_feed_prepare(data->feeds, data->input_count, &data->preprocessing, err));
+    explain_layouts(data);
+    return bf_labels_open(labels, &data->listing, data->source->count, graph, &data->log,
+                          &data->labels, err);
+}
+
+bf_status bf_data_open(const char *path, const char *labels, const bf_preprocessing *preprocessing,
+                       const bf_graph *graph, const bf_log *log, bf_data **out, bf_error *err)
+{
+    bf_data *data = calloc(1, sizeof *data);
+    if (!data)
+        return BF_NO_MEMORY(err);
+    data->preprocessing = *preprocessing;
+    if (log)
+        data->log = *log;
+    bf_status status = open_parts(data, path, labels, graph, err);
+    if (status == BF_OK)
+        *out = data;
+    else
+        bf_data_close(data);
+    return status;
+}
+
+void bf_data_close(bf_data *data)
+{
+    if (!data)
+        return;
+    if (data->source)
+        data->source->close(data->source);
+    bf_labels_close(data->labels);
+    bf_buffer_clear(&data->scratch);
+    bf_arena_clear(&data->arena);
+    free(data);
+}
+
+size_t bf_data_count(const bf_data *data)
+{
+    return data->source->count;
+}
+
+int bf_data_batch(const bf_data *data)
+{
+    return data->batch;
+}
+
+const bf_shape *bf_data_shapes(const bf_data *data)
+{
+    return data->shapes;
+}
+
+int64_t bf_data_label_count(const bf_data *data)
+{
+    return data->labels ? bf_labels_width(data->labels) : 0;
+}
+
+void bf_data_require_finite(bf_data *data)
+{
+    data->refuse_non_finite = true;
+}
+
+static bf_status note_range(bf_data *data, size_t sample, int input, const char *file,
+                            const bf_sample_range *range, bf_error *err)
+{
+    bf_sample_range *seen = &data->seen[input];
+    seen->low = BF_MIN(seen->low, range->low);
+    seen->high = BF_MAX(seen->high, range->high);
+
+    const char *name = data->feeds[input].name;
+    const char *found = range->nan              ? "NaN"
+                        : range->plus_infinity  ? "infinity"
+                        : range->minus_infinity ? "minus infinity"
+                                                : NULL;
+    if (data->refuse_non_finite && (range->nan || range->plus_infinity))
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s: sample %zu of input \"%s\" holds %s, and no error can be measured on "
+                       "values that are not finite; remove or repair the sample",
+                       file, sample, name, found);
+    if (found && !data->warned_non_finite)
+        bf_log_say(&data->log, BF_LOG_WARNING,
+                   "%s: sample %zu of input \"%s\" holds %s, so its outputs may not be finite",
+                   file, sample, name, found);
+    data->warned_non_finite |= found != NULL;
+    return BF_OK;
+}
+
+static bf_status read_input(bf_data *data, size_t sample, int input, bf_dtype dtype, void *out,
+                            bf_error *err)
+{
+    bf_tensor row;
+    const char *file;
+    BF_TRY(data->source->read(data->source, sample, input, &row, &file, err));
+    bf_sample_range range;
+    bf_status status = bf_feed_convert(&data->feeds[input], &data->preprocessing, &row, dtype, out,
+                                       &data->scratch, &range, err);
+    if (status != BF_OK) {
+        bf_error_prefix(err, "%s, sample %zu", file, sample);
+        return status;
+    }
+    return note_range(data, sample, input, file, &range, err);
+}
+
+bf_status bf_data_read(bf_data *data, const bf_net *net, const size_t *indices, int count,
+                       bf_arena *arena, bf_shard *out, bf_error *err)
+{
+    const bf_graph *graph = net->graph;
+    assert(graph->input_count == data->input_count && net->batch == data->batch);
+    if (data->labels)
+        BF_TRY(bf_labels_check(data->labels, net, err));
+    bf_shard shard;
+    BF_TRY(bf_shard_create(net, count, bf_data_label_count(data), arena, &shard, err));
+    for (int s = 0; s < count; s++) {
+        assert(indices[s] < data->source->count);
+        for (int i = 0; i < data->input_count; i++) {
+            const bf_tensor *input = &graph->values[graph->inputs[i]].tensor;
+            assert(bf_shape_equal(&input->shape, &data->shapes[i]));
+            size_t size = bf_tensor_bytes(input) / (size_t)net->batch;
+            BF_TRY(read_input(data, indices[s], i, input->dtype,
+                              (char *)shard.inputs[i] + (size_t)s * size, err));
+        }
+        if (data->labels)
+            BF_TRY(bf_labels_read(data->labels, indices[s], shard.labels + s * shard.label_count,
+                                  err));
+    }
+    bf_shard_fill(net, &shard);
+    *out = shard;
+    return BF_OK;
+}
+
+bool bf_data_looks_raw(const bf_data *data)
+{
+    for (int i = 0; i < data->input_count; i++) {
+        const bf_sample_range *seen = &data->seen[i];
+        if (!data->feeds[i].normalise && seen->low >= 0 && seen->high > RAW_PIXEL_THRESHOLD &&
+            seen->high <= UINT8_MAX)
+            return true;
+    }
+    return false;
+}

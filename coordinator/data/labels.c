@@ -1,0 +1,176 @@
+#include "coordinator/data/labels.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "coordinator/data/array.h"
+
+struct bf_labels {
+    bf_arena arena;
+    const char *path;
+    int64_t width, highest;
+    int64_t *table; /* one for each sample; NULL where they are read from `array` */
+    bf_array_reader *reader;
+    bf_array *array;
+};
+
+static bool names_labels(const char *key)
+{
+    return !strcmp(key, "labels") || !strcmp(key, "label") || !strcmp(key, "y");
+}
+
+static bf_status find_array(bf_labels *labels, bf_error *err)
+{
+    bf_array *arrays;
+    int count;
+    BF_TRY(bf_array_reader_create(&labels->reader, err));
+    BF_TRY(bf_array_list(labels->reader, labels->path, &labels->arena, &arrays, &count, err));
+    for (int i = 0; i < count; i++) {
+        if (count == 1 || names_labels(arrays[i].key)) {
+            labels->array = &arrays[i];
+            return bf_array_open(labels->reader, labels->array, err);
+        }
+    }
+    return BF_FAIL(err, BF_BAD_INPUT, "%s holds %d arrays; call the one with the labels \"labels\"",
+                   labels->path, count);
+}
+
+static bool is_one_hot(const bf_tensor *row)
+{
+    int64_t count = bf_shape_elements(&row->shape);
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double value = bf_tensor_real(row, i);
+        if (value != 0 && value != 1)
+            return false;
+        sum += value;
+    }
+    return count > 1 && sum * (double)row->shape.dims[row->shape.rank - 1] == (double)count;
+}
+
+/* Whether the labels have the shape of the model's scores, with their axis of classes. */
+static bool shaped_like_scores(const bf_shape *labels, const bf_graph *graph)
+{
+    const bf_value *output = &graph->values[graph->outputs[0]];
+    const bf_shape *scores = &output->tensor.shape;
+    return output->has_shape && bf_dtype_is_float(output->tensor.dtype) && scores->rank > 1 &&
+           scores->rank == labels->rank &&
+           scores->dims[scores->rank - 1] == labels->dims[labels->rank - 1];
+}
+
+/* One pass, so that a bad label is reported before any work is done. */
+static bf_status scan_array(bf_labels *labels, const bf_graph *graph, bf_error *err)
+{
+    const bf_shape *shape = &labels->array->npy.shape;
+    bool one_hot = shaped_like_scores(shape, graph);
+    for (int64_t sample = 0; sample < shape->dims[0]; sample++) {
+        bf_tensor row;
+        BF_TRY(bf_array_read(labels->reader, labels->array, sample, &row, err));
+        one_hot = one_hot && is_one_hot(&row);
+        for (int64_t i = 0; i < labels->width; i++) {
+            double value = bf_tensor_real(&row, i);
+            if (value != rint(value) || fabs(value) > INT32_MAX)
+                return BF_FAIL(err, BF_BAD_INPUT,
+                               "%s: sample %" PRId64 " has the label %g; labels are class "
+                               "indices, so save whole numbers",
+                               labels->path, sample, value);
+            labels->highest = BF_MAX(labels->highest, (int64_t)value);
+        }
+    }
+    if (one_hot)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s: the labels are one-hot, of shape %s; save class indices, as "
+                       "labels.argmax(axis=-1) gives",
+                       labels->path, bf_shape_format(shape).text);
+    return BF_OK;
+}
+
+static bf_status open_array(bf_labels *labels, const bf_listing *listing, size_t samples,
+                            const bf_graph *graph, bf_error *err)
+{
+    BF_TRY(find_array(labels, err));
+    const bf_shape *shape = &labels->array->npy.shape;
+    if (shape->rank == 0)
+        bf_array_wrap(labels->array);
+    if (shape->dims[0] != (int64_t)samples)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s has labels for %" PRId64 " samples, but %s holds %zu; give the labels "
+                       "of that data, in its order",
+                       labels->path, shape->dims[0], listing->path, samples);
+    bf_shape row = bf_array_row_shape(labels->array);
+    if (!bf_shape_valid(&row) || (labels->width = bf_shape_elements(&row)) == 0)
+        return BF_FAIL(err, BF_BAD_INPUT, "%s has shape %s; save a class index for each sample",
+                       labels->path, bf_shape_format(shape).text);
+    return scan_array(labels, graph, err);
+}
+
+bf_status bf_labels_open(const char *path, const bf_listing *listing, size_t samples,
+                         const bf_graph *graph, const bf_log *log, bf_labels **out, bf_error *err)
+{
+    (void)log;
+    *out = NULL;
+    if (!path)
+        return BF_OK;
+    bf_labels *labels = calloc(1, sizeof *labels);
+    if (!labels)
+        return BF_NO_MEMORY(err);
+    labels->path = bf_arena_printf(&labels->arena, "%s", path);
+    bf_status status =
+        labels->path ? open_array(labels, listing, samples, graph, err) : BF_NO_MEMORY(err);
+    if (status == BF_OK)
+        *out = labels;
+    else
+        bf_labels_close(labels);
+    return status;
+}
+
+void bf_labels_close(bf_labels *labels)
+{
+    if (!labels)
+        return;
+    bf_array_reader_free(labels->reader);
+    bf_arena_clear(&labels->arena);
+    free(labels);
+}
+
+int64_t bf_labels_width(const bf_labels *labels)
+{
+    return labels->width;
+}
+
+bf_status bf_labels_check(const bf_labels *labels, const bf_net *net, bf_error *err)
+{
+    const bf_graph *graph = net->graph;
+    const bf_value *output = &graph->values[graph->outputs[0]];
+    if (net->target_count == 0 || output->tensor.dtype != BF_FLOAT)
+        return BF_OK;
+    const bf_shape *scores = &graph->values[net->targets[0].value].tensor.shape;
+    int64_t classes = scores->rank > 0 ? scores->dims[net->targets[0].class_axis] : 1;
+    if (labels->width * classes * net->batch != bf_shape_elements(scores))
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s has %" PRId64 " label%s for each sample, which does not fit the model's "
+                       "first output \"%s\" of shape %s; give a class index for each prediction",
+                       labels->path, labels->width, labels->width == 1 ? "" : "s", output->name,
+                       bf_shape_format(&output->tensor.shape).text);
+    if (labels->highest >= classes)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s has the label %" PRId64 ", but the model's first output \"%s\" scores "
+                       "classes 0 to %" PRId64 "; count from 0, and use -1 for no label",
+                       labels->path, labels->highest, output->name, classes - 1);
+    return BF_OK;
+}
+
+bf_status bf_labels_read(bf_labels *labels, size_t sample, int64_t *out, bf_error *err)
+{
+    if (labels->table) {
+        *out = labels->table[sample];
+        return BF_OK;
+    }
+    bf_tensor row;
+    BF_TRY(bf_array_read(labels->reader, labels->array, (int64_t)sample, &row, err));
+    bf_dtype_convert((size_t)labels->width, row.dtype, row.data, BF_INT64, out);
+    return BF_OK;
+}

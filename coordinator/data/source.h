@@ -1,0 +1,33 @@
+/* Where samples come from, before any preprocessing: arrays or images. */
+#ifndef BF_SOURCE_H
+#define BF_SOURCE_H
+
+#include "coordinator/data/feed.h"
+#include "coordinator/data/listing.h"
+
+typedef struct bf_source bf_source;
+
+struct bf_source {
+    size_t count; /* samples; at least one */
+    /* *out is valid until the next call, and *file is the path that it came from. */
+    bf_status (*read)(bf_source *source, size_t sample, int input, bf_tensor *out,
+                      const char **file, bf_error *err);
+    void (*close)(bf_source *source);
+};
+
+/* All of it must outlive the source. */
+typedef struct {
+    const bf_listing *listing;
+    bf_feed *feeds;
+    int feed_count;
+    const bf_preprocessing *preprocessing;
+    const bf_log *log;
+    bf_arena *arena;
+} bf_source_request;
+
+/* Both fit the feeds to what they find. *out is in the arena, and must be closed once it is set,
+ * even if the call then fails. */
+bf_status bf_source_open_arrays(const bf_source_request *request, bf_source **out, bf_error *err);
+bf_status bf_source_open_images(const bf_source_request *request, bf_source **out, bf_error *err);
+
+#endif
