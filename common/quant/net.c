@@ -77,6 +77,7 @@ static void pack_site(const packer *p, int index)
     bf_pack_int(p->out, site->style.symmetric);
     bf_pack_int(p->out, site->style.narrow);
     bf_pack_int(p->out, site->style.power_of_two);
+    bf_pack_int(p->out, site->style.signed_16_bit);
     bf_pack_int(p->out, site->style.per_tensor);
     bf_pack_int(p->out, site->style.group);
     bf_pack_int(p->out, (int64_t)p->net->space.widths[index]);
@@ -242,6 +243,7 @@ static void unpack_site(unpacker *u, int index)
     site->style.symmetric = unpack_flag(u);
     site->style.narrow = unpack_flag(u);
     site->style.power_of_two = unpack_flag(u);
+    site->style.signed_16_bit = unpack_flag(u);
     site->style.per_tensor = unpack_flag(u);
     site->style.group = bf_unpack_int(&u->in, 0, BF_MAX_ELEMENTS);
     space->widths[index] = (bf_widths)bf_unpack_int(&u->in, 1, INT64_MAX);

@@ -16,6 +16,7 @@ typedef struct {
     bool symmetric;     /* for an activation that is never negative, still all the codes */
     bool narrow;        /* weights: without the most negative code */
     bool power_of_two;  /* scales */
+    bool signed_16_bit; /* activations: at 16 bits, zero is the middle code whatever the range */
     bool per_tensor;    /* weights: one scale, not one a channel */
     int64_t group;      /* weights: a scale for each so many inputs of a channel; 0 for none */
 } bf_style;
@@ -26,6 +27,7 @@ typedef struct {
     int axis;         /* weights: the axis of output channels */
     bool may_widen;   /* its widths are the defaults, so the search may add 16 and float */
     bf_style style;
+    const char *rule; /* the config's winning rule, or NULL; for display, and not packed */
 } bf_site;
 
 /* A Conv, ConvTranspose, Gemm or MatMul, or a Gather from a table of weights.
