@@ -81,7 +81,8 @@ static bf_status open_parts(bf_data *data, const char *path, const char *labels,
     BF_TRY(describe_inputs(data, graph, err));
     bf_source_request request = {&data->listing,       data->feeds, data->input_count,
                                  &data->preprocessing, &data->log,  &data->arena};
-    BF_TRY(bf_source_open_arrays(&request, &data->source, err));
+    BF_TRY(data->listing.has_images ? bf_source_open_images(&request, &data->source, err)
+                                    : bf_source_open_arrays(&request, &data->source, err));
     BF_TRY(settle_batch(data, err));
     BF_TRY(bf_feed_prepare(data->feeds, data->input_count, &data->preprocessing, err));
     explain_layouts(data);
@@ -110,7 +111,7 @@ void bf_data_close(bf_data *data)
 {
     if (!data)
         return;
-    if (data->source)
+    if (data->source && data->source->close)
         data->source->close(data->source);
     bf_labels_close(data->labels);
     bf_buffer_clear(&data->scratch);

@@ -5,8 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/file.h"
 #include "common/base/util.h"
 #include "coordinator/data/array.h"
+#include "coordinator/data/label_table.h"
 
 struct bf_labels {
     bf_arena arena;
@@ -107,22 +109,170 @@ static bf_status open_array(bf_labels *labels, const bf_listing *listing, size_t
     return scan_array(labels, graph, err);
 }
 
+static bf_status make_table(bf_labels *labels, size_t samples, bf_error *err)
+{
+    labels->width = 1;
+    BF_ALLOC(&labels->arena, labels->table, samples, err);
+    return BF_OK;
+}
+
+static bf_status open_table(bf_labels *labels, const bf_listing *listing, size_t samples,
+                            bool *by_name, bf_error *err)
+{
+    BF_TRY(make_table(labels, samples, err));
+    bf_buffer text = {0};
+    bf_status status = bf_file_read(labels->path, BF_MAX_LABEL_TABLE, &text, err);
+    if (status == BF_OK) {
+        status = bf_label_table_parse(&text, listing, samples, labels->table, by_name, err);
+        if (status != BF_OK)
+            bf_error_prefix(err, "%s", labels->path);
+    }
+    bf_buffer_clear(&text);
+    return status;
+}
+
+/* Labels that go by position are easily written for 1, 2, 10 and read for 1, 10, 2. */
+static void warn_of_order(const bf_labels *labels, const bf_listing *listing, const bf_log *log)
+{
+    for (size_t i = 1; i < listing->count; i++) {
+        const char *a = listing->files[i - 1] + listing->prefix;
+        const char *b = listing->files[i] + listing->prefix;
+        if (strverscmp(a, b) > 0) {
+            bf_log_say(log, BF_LOG_WARNING,
+                       "%s is matched to the files in alphabetical order, in which %s comes before "
+                       "%s; if it has another order, give a CSV of file and label",
+                       labels->path, a, b);
+            return;
+        }
+    }
+}
+
+static bf_status open_file(bf_labels *labels, const bf_listing *listing, size_t samples,
+                           const bf_graph *graph, const bf_log *log, bf_error *err)
+{
+    bool by_name = false;
+    BF_TRY(bf_listing_is_array(labels->path) ? open_array(labels, listing, samples, graph, err)
+                                             : open_table(labels, listing, samples, &by_name, err));
+    if (!by_name)
+        warn_of_order(labels, listing, log);
+    return BF_OK;
+}
+
+/* The classes that the first output scores once a sample: 0 if it is no such output, and -1 if the
+ * model does not say. */
+static int64_t count_classes(const bf_graph *graph)
+{
+    const bf_value *output = &graph->values[graph->outputs[0]];
+    const bf_shape *shape = &output->tensor.shape;
+    if (!bf_dtype_is_float(output->tensor.dtype))
+        return 0;
+    int64_t classes = output->has_shape ? 0 : -1;
+    for (int i = 1; output->has_shape && i < shape->rank; i++) {
+        if (shape->dims[i] != 1 && classes != 0)
+            return 0;
+        classes = shape->dims[i] != 1 ? BF_MAX(shape->dims[i], -1) : classes;
+    }
+    return classes;
+}
+
+static bool subfolders_are_numbers(const bf_listing *listing)
+{
+    int64_t label;
+    for (size_t i = 0; i < listing->subfolder_count; i++) {
+        if (!bf_label_parse(listing->subfolders[i], &label))
+            return false;
+    }
+    return true;
+}
+
+/* Files and subfolders are in the same order, so one walk finds each file's subfolder. */
+static bf_status label_by_subfolder(bf_labels *labels, const bf_listing *listing, bf_error *err)
+{
+    BF_TRY(make_table(labels, listing->count, err));
+    bool numbered = subfolders_are_numbers(listing);
+    size_t folder = 0;
+    for (size_t i = 0; i < listing->count; i++) {
+        const char *file = listing->files[i] + listing->prefix;
+        size_t length = strcspn(file, "/");
+        labels->table[i] = -1;
+        if (file[length] == 0)
+            continue;
+        while (strncmp(listing->subfolders[folder], file, length) != 0 ||
+               listing->subfolders[folder][length] != 0)
+            folder++;
+        labels->table[i] = (int64_t)folder;
+        if (numbered)
+            bf_label_parse(listing->subfolders[folder], &labels->table[i]);
+    }
+    return BF_OK;
+}
+
+static int64_t highest_in_table(const bf_labels *labels, size_t samples)
+{
+    int64_t highest = -1;
+    for (size_t i = 0; i < samples; i++)
+        highest = BF_MAX(highest, labels->table[i]);
+    return highest;
+}
+
+/* Subfolders that the user did not name as labels may be anything, so where they do not suit the
+ * model the width stays 0. */
+static bf_status open_subfolders(bf_labels *labels, const bf_listing *listing, size_t samples,
+                                 const bf_graph *graph, bool asked, const bf_log *log,
+                                 bf_error *err)
+{
+    size_t folders = listing->subfolder_count;
+    bool numbered = subfolders_are_numbers(listing);
+    if (listing->count != samples || folders < (numbered || asked ? 1 : 2))
+        return asked ? BF_FAIL(err, BF_BAD_INPUT,
+                               "%s gives no labels: that takes a subfolder for each class, with "
+                               "one sample in each file",
+                               labels->path)
+                     : BF_OK;
+    BF_TRY(label_by_subfolder(labels, listing, err));
+    int64_t classes = count_classes(graph), highest = highest_in_table(labels, samples);
+    if (!asked && (highest < 0 || (classes >= 0 && highest >= classes))) {
+        if (highest >= 0)
+            bf_log_say(log, BF_LOG_NOTE,
+                       "the subfolders of %s are not taken as labels: they do not fit the classes "
+                       "of the model's first output",
+                       labels->path);
+        labels->width = 0;
+    } else if (!numbered && classes > (int64_t)folders) {
+        bf_log_say(log, BF_LOG_WARNING,
+                   "taking the %zu subfolders of %s as the first of the model's %" PRId64
+                   " classes, in alphabetical order; if they are others, name each by its index",
+                   folders, labels->path, classes);
+    } else {
+        bf_log_say(log, BF_LOG_NOTE, "taking labels from the subfolders of %s, %s", labels->path,
+                   numbered ? "whose names are class indices" : "in alphabetical order from 0");
+    }
+    return BF_OK;
+}
+
+static bf_status open_any(bf_labels *labels, const char *path, const bf_listing *listing,
+                          size_t samples, const bf_graph *graph, const bf_log *log, bf_error *err)
+{
+    if (!(labels->path = bf_arena_printf(&labels->arena, "%s", path ? path : listing->path)))
+        return BF_NO_MEMORY(err);
+    if (!path || listing->is_excepted)
+        BF_TRY(open_subfolders(labels, listing, samples, graph, path != NULL, log, err));
+    else
+        BF_TRY(open_file(labels, listing, samples, graph, log, err));
+    if (labels->table)
+        labels->highest = highest_in_table(labels, samples);
+    return BF_OK;
+}
+
 bf_status bf_labels_open(const char *path, const bf_listing *listing, size_t samples,
                          const bf_graph *graph, const bf_log *log, bf_labels **out, bf_error *err)
 {
-    (void)log;
-    *out = NULL;
-    if (!path)
-        return BF_OK;
     bf_labels *labels = calloc(1, sizeof *labels);
     if (!labels)
         return BF_NO_MEMORY(err);
-    labels->path = bf_arena_printf(&labels->arena, "%s", path);
-    bf_status status =
-        labels->path ? open_array(labels, listing, samples, graph, err) : BF_NO_MEMORY(err);
-    if (status == BF_OK)
-        *out = labels;
-    else
+    bf_status status = open_any(labels, path, listing, samples, graph, log, err);
+    *out = status == BF_OK && labels->width > 0 ? labels : NULL;
+    if (!*out)
         bf_labels_close(labels);
     return status;
 }

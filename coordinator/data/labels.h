@@ -7,8 +7,8 @@
 
 typedef struct bf_labels bf_labels;
 
-/* Reads an .npy, an .npz or a table. With a NULL `path`, labels come from the listing's subfolders,
- * and *out is NULL where those are not classes. The caller owns *out. */
+/* Reads an .npy, an .npz or a table. If `path` is NULL or the listing's folder, labels come
+ * from its subfolders, and *out is NULL where those are not classes. The caller owns *out. */
 bf_status bf_labels_open(const char *path, const bf_listing *listing, size_t samples,
                          const bf_graph *graph, const bf_log *log, bf_labels **out, bf_error *err);
 void bf_labels_close(bf_labels *labels);

@@ -22,12 +22,22 @@ typedef struct {
     struct stat ancestors[BF_MAX_FOLDER_DEPTH + 1];
 } walker;
 
-bool bf_listing_has_extension(const char *path, const char *const *extensions)
+static bool has_extension(const char *path, const char *const *extensions)
 {
     const char *dot = strrchr(path, '.');
     while (dot && *extensions && strcasecmp(dot, *extensions) != 0)
         extensions++;
     return dot && *extensions;
+}
+
+bool bf_listing_is_array(const char *path)
+{
+    return has_extension(path, ARRAYS);
+}
+
+bool bf_listing_is_sample(const char *path)
+{
+    return has_extension(path, ARRAYS) || has_extension(path, IMAGES);
 }
 
 static bool same_file(const struct stat *a, const struct stat *b)
@@ -81,9 +91,9 @@ static bf_status visit(walker *walk, const char *folder, const char *name, bf_er
     const char *path = bf_arena_printf(walk->arena, "%s/%s", folder, name);
     if (!path)
         return BF_NO_MEMORY(err);
-    path_list *list = bf_listing_has_extension(name, IMAGES)   ? &walk->images
-                      : bf_listing_has_extension(name, ARRAYS) ? &walk->arrays
-                                                               : &walk->others;
+    path_list *list = has_extension(name, IMAGES)   ? &walk->images
+                      : has_extension(name, ARRAYS) ? &walk->arrays
+                                                    : &walk->others;
     struct stat info;
     if (stat(path, &info) != 0)
         return list == &walk->others ? BF_OK
@@ -158,9 +168,10 @@ bf_status bf_listing_make(const char *path, const char *except, const bf_log *lo
                         .is_folder = S_ISDIR(walk.ancestors[0].st_mode)};
     if (!out->path)
         return BF_NO_MEMORY(err);
+    out->is_excepted = out->is_folder && same_file(&walk.ancestors[0], &walk.excepted);
     if (out->is_folder)
         return list_folder(&walk, log, out, err);
-    out->has_images = bf_listing_has_extension(path, IMAGES);
+    out->has_images = has_extension(path, IMAGES);
     BF_APPEND(arena, out->files, out->count, out->path, err);
     return BF_OK;
 }

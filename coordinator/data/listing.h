@@ -11,6 +11,7 @@ enum { BF_MAX_DATA_FILES = 4000000, BF_MAX_FOLDER_DEPTH = 16 };
 typedef struct {
     const char *path;
     bool is_folder, has_images; /* the files are all images, or all arrays */
+    bool is_excepted;           /* the folder is itself what `except` names */
     size_t count;               /* at least one */
     const char **files;         /* each folder's entries in the order of their names' bytes */
     size_t prefix;              /* how much of a file's path is the folder's */
@@ -23,7 +24,8 @@ typedef struct {
 bf_status bf_listing_make(const char *path, const char *except, const bf_log *log, bf_arena *arena,
                           bf_listing *out, bf_error *err);
 
-/* Whether the path ends in one of `extensions`, a list that ends in NULL, in either case. */
-bool bf_listing_has_extension(const char *path, const char *const *extensions);
+/* By the extension, in either case. A sample is an array or an image. */
+bool bf_listing_is_array(const char *path);
+bool bf_listing_is_sample(const char *path);
 
 #endif

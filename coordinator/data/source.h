@@ -12,7 +12,7 @@ struct bf_source {
     /* *out is valid until the next call, and *file is the path that it came from. */
     bf_status (*read)(bf_source *source, size_t sample, int input, bf_tensor *out,
                       const char **file, bf_error *err);
-    void (*close)(bf_source *source);
+    void (*close)(bf_source *source); /* may be NULL */
 };
 
 /* All of it must outlive the source. */

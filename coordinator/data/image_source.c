@@ -1,0 +1,162 @@
+/* Samples from JPEG and PNG files, brought to one size. */
+#include <inttypes.h>
+
+#include "common/base/file.h"
+#include "coordinator/data/image.h"
+#include "coordinator/data/source.h"
+
+typedef struct {
+    bf_source base;
+    bf_source_request request;
+    bf_image sample;
+    bool size_from_first; /* the model leaves its size open, and no --resize was given */
+    bool told_of_scaling;
+} image_source;
+
+static bf_status load(const char *path, int channels, bf_arena *arena, bf_image *out, bf_error *err)
+{
+    bf_buffer file = {0};
+    bf_status status = bf_file_read(path, BF_MAX_IMAGE_FILE, &file, err);
+    if (status == BF_OK) {
+        status = bf_image_decode(bf_buffer_span(&file), channels, arena, out, err);
+        if (status != BF_OK)
+            bf_error_prefix(err, "%s", path);
+    }
+    bf_buffer_clear(&file);
+    return status;
+}
+
+/* The size that an image is given before its centre is cut out. */
+static bf_status choose_size(image_source *source, const char *path, const bf_image *image,
+                             int64_t *height, int64_t *width, bf_error *err)
+{
+    const bf_image *sample = &source->sample;
+    int64_t h = image->height, w = image->width, resize = source->request.preprocessing->resize;
+    /* Without --resize, the least scale at which the image covers the sample. */
+    bool by_height = resize ? h <= w : sample->height * w >= sample->width * h;
+    int64_t side = resize ? resize : by_height ? sample->height : sample->width;
+    *height = by_height ? side : side * h / w;
+    *width = by_height ? side * w / h : side;
+    if (*height < sample->height || *width < sample->width)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s: --resize %" PRId64 " makes it %" PRId64 "x%" PRId64
+                       ", too small to crop the model's %dx%d from; raise --resize or leave it out",
+                       path, resize, *width, *height, sample->width, sample->height);
+    if (resize || (h == sample->height && w == sample->width))
+        return BF_OK;
+    if (source->size_from_first)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s is %dx%d but %s is %dx%d, and the model leaves the size open; choose "
+                       "one with --resize",
+                       path, image->width, image->height, source->request.listing->files[0],
+                       sample->width, sample->height);
+    if (!source->told_of_scaling)
+        bf_log_say(source->request.log, BF_LOG_NOTE,
+                   "scaling images to cover the model's %dx%d and cropping their centre; if it "
+                   "was trained with another short side, give --resize",
+                   sample->width, sample->height);
+    source->told_of_scaling = true;
+    return BF_OK;
+}
+
+static bf_status make_sample(image_source *source, const char *path, bf_arena *arena, bf_error *err)
+{
+    bf_image image;
+    int64_t height, width;
+    BF_TRY(load(path, source->sample.channels, arena, &image, err));
+    BF_TRY(choose_size(source, path, &image, &height, &width, err));
+    return bf_image_resize_crop(&image, height, width, arena, &source->sample, err);
+}
+
+static bf_shape shape_of(const bf_image *image)
+{
+    return (bf_shape){3, {image->height, image->width, image->channels}};
+}
+
+static bf_status read_sample(bf_source *base, size_t sample, int input, bf_tensor *out,
+                             const char **file, bf_error *err)
+{
+    (void)input;
+    image_source *source = (image_source *)base;
+    *file = source->request.listing->files[sample];
+    *out = (bf_tensor){BF_UINT8, shape_of(&source->sample), source->sample.pixels};
+    bf_arena arena = {0};
+    bf_status status = make_sample(source, *file, &arena, err);
+    bf_arena_clear(&arena);
+    return status;
+}
+
+/* The input's height, width and channels; negative where it leaves them open. */
+static bf_shape declared_picture(const bf_feed *feed)
+{
+    if (!feed->has_shape || feed->declared.rank < 3)
+        return (bf_shape){3, {-1, -1, -1}};
+    const int64_t *dims = feed->declared.dims + feed->declared.rank - 3;
+    if (feed->channels_last)
+        return (bf_shape){3, {dims[0], dims[1], dims[2]}};
+    /* [batch, height, width] is a grey picture. */
+    bool grey = feed->declared.rank == 3 && dims[0] < 0;
+    return (bf_shape){3, {dims[1], dims[2], grey ? 1 : dims[0]}};
+}
+
+static bf_status refuse_input(const bf_source_request *request, bf_error *err)
+{
+    return BF_FAIL(err, BF_BAD_INPUT,
+                   "%s holds images, but the model's input \"%s\" of shape %s is not a grey, RGB "
+                   "or RGBA picture; save samples of its shape as an .npy",
+                   request->listing->path, request->feeds->name,
+                   bf_shape_format(&request->feeds->declared).text);
+}
+
+static bf_status settle_size(image_source *source, bf_error *err)
+{
+    const bf_source_request *request = &source->request;
+    bf_shape picture = declared_picture(request->feeds);
+    int64_t channels = picture.dims[2] = picture.dims[2] < 0 ? 3 : picture.dims[2];
+    int rank = request->feeds->has_shape ? request->feeds->declared.rank : 4;
+    if ((rank != 3 && rank != 4) || (channels != 1 && channels != 3 && channels != 4))
+        return refuse_input(request, err);
+
+    int resize = request->preprocessing->resize;
+    bf_image first = {.height = resize, .width = resize};
+    source->size_from_first = !resize && (picture.dims[0] < 0 || picture.dims[1] < 0);
+    if (source->size_from_first) {
+        bf_arena arena = {0};
+        bf_status status = load(request->listing->files[0], 1, &arena, &first, err);
+        bf_arena_clear(&arena);
+        BF_TRY(status);
+    }
+    picture.dims[0] = picture.dims[0] < 0 ? first.height : picture.dims[0];
+    picture.dims[1] = picture.dims[1] < 0 ? first.width : picture.dims[1];
+    if (!bf_shape_valid(&picture))
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "a sample of shape %s is over the limit of %" PRId64
+                       " elements; give a smaller --resize",
+                       bf_shape_format(&picture).text, BF_MAX_ELEMENTS);
+    if (bf_shape_elements(&picture) == 0 || !bf_feed_fit(request->feeds, &picture, BF_LAYOUT_NHWC))
+        return refuse_input(request, err);
+    source->sample = (bf_image){(int)picture.dims[0], (int)picture.dims[1], (int)channels, NULL};
+    BF_ALLOC(request->arena, source->sample.pixels, bf_shape_elements(&picture), err);
+    return BF_OK;
+}
+
+bf_status bf_source_open_images(const bf_source_request *request, bf_source **out, bf_error *err)
+{
+    const char *path = request->listing->path;
+    if (request->feed_count != 1)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "%s holds images, but the model has %d inputs; save an .npz with an array "
+                       "under the name of each",
+                       path, request->feed_count);
+    if (request->preprocessing->layout == BF_LAYOUT_NCHW)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "--layout describes arrays, and %s holds images, whose channels go where "
+                       "the model wants them; leave it out",
+                       path);
+    image_source *source;
+    BF_ALLOC(request->arena, source, 1, err);
+    source->base = (bf_source){.count = request->listing->count, .read = read_sample};
+    source->request = *request;
+    *out = &source->base;
+    return settle_size(source, err);
+}

@@ -1,0 +1,88 @@
+/* Separable bicubic resampling in fixed point, so that every machine gets the same pixels. The
+ * filter widens when shrinking, and the first pass is rounded to bytes, as Pillow does: models are
+ * mostly trained on its results. */
+#include <math.h>
+
+#include "common/base/util.h"
+#include "coordinator/data/image.h"
+
+enum { FRACTION_BITS = 22, CUBIC_RADIUS = 2 };
+
+/* The source pixels that make one pixel of the result. */
+typedef struct {
+    int first, count;
+    int32_t *weights;
+} taps;
+
+/* Keys' kernel with a = -1/2. */
+static double cubic(double distance)
+{
+    double x = fabs(distance);
+    if (x < 1)
+        return (1.5 * x - 2.5) * x * x + 1;
+    return x < CUBIC_RADIUS ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
+}
+
+static void weigh(const taps *pixel, double centre, double stretch)
+{
+    double start = pixel->first + 0.5 - centre, total = 0;
+    for (int i = 0; i < pixel->count; i++)
+        total += cubic((start + i) / stretch);
+    for (int i = 0; i < pixel->count; i++)
+        pixel->weights[i] =
+            (int32_t)rint(ldexp(cubic((start + i) / stretch) / total, FRACTION_BITS));
+}
+
+/* For the middle `kept` pixels of an axis that goes from `size` to `resized`. */
+static bf_status plan_axis(int size, int64_t resized, int kept, bf_arena *arena, taps **out,
+                           bf_error *err)
+{
+    double step = (double)size / (double)resized, stretch = BF_MAX(step, 1);
+    double radius = CUBIC_RADIUS * stretch, margin = rint((double)(resized - kept) / 2);
+    size_t most = 2 * (size_t)ceil(radius) + 1;
+    int32_t *weights;
+    BF_ALLOC(arena, *out, kept, err);
+    BF_ALLOC(arena, weights, (size_t)kept * most, err);
+    for (int i = 0; i < kept; i++) {
+        double centre = (margin + i + 0.5) * step;
+        int first = BF_MAX((int)(centre - radius + 0.5), 0);
+        int end = BF_MIN((int)(centre + radius + 0.5), size);
+        (*out)[i] = (taps){first, end - first, weights + (size_t)i * most};
+        weigh(&(*out)[i], centre, stretch);
+    }
+    return BF_OK;
+}
+
+/* `from` is the first of the pixel's sources, which lie `stride` bytes apart. */
+static uint8_t blend(const taps *pixel, const uint8_t *from, size_t stride)
+{
+    int32_t sum = 1 << (FRACTION_BITS - 1);
+    for (int i = 0; i < pixel->count; i++)
+        sum += pixel->weights[i] * from[(size_t)i * stride];
+    return (uint8_t)BF_MIN(BF_MAX(sum, 0) >> FRACTION_BITS, UINT8_MAX);
+}
+
+bf_status bf_image_resize_crop(const bf_image *image, int64_t height, int64_t width,
+                               bf_arena *arena, const bf_image *out, bf_error *err)
+{
+    taps *rows, *columns;
+    BF_TRY(plan_axis(image->height, height, out->height, arena, &rows, err));
+    BF_TRY(plan_axis(image->width, width, out->width, arena, &columns, err));
+    int top = rows[0].first, bottom = rows[out->height - 1].first + rows[out->height - 1].count;
+    size_t channels = (size_t)image->channels, line = (size_t)out->width * channels;
+
+    uint8_t *narrowed;
+    BF_ALLOC(arena, narrowed, (size_t)(bottom - top) * line, err);
+    uint8_t *to = narrowed;
+    for (int y = top; y < bottom; y++) {
+        const uint8_t *row = image->pixels + (size_t)y * (size_t)image->width * channels;
+        for (int x = 0; x < out->width; x++)
+            for (size_t c = 0; c < channels; c++)
+                *to++ = blend(&columns[x], row + (size_t)columns[x].first * channels + c, channels);
+    }
+    to = out->pixels;
+    for (int y = 0; y < out->height; y++)
+        for (size_t i = 0; i < line; i++)
+            *to++ = blend(&rows[y], narrowed + (size_t)(rows[y].first - top) * line + i, line);
+    return BF_OK;
+}
