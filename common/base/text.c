@@ -1,5 +1,8 @@
 #include "common/base/text.h"
 
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* The length of the character at `text`, or 0 where the bytes are not UTF-8. */
@@ -36,18 +39,11 @@ static size_t printable_length(const char *text)
     return is_control(code) ? 0 : length;
 }
 
-static size_t valid_length(const char *text)
-{
-    uint32_t code;
-    return decode(text, &code);
-}
-
-/* Keeps the characters that `measure` accepts, with `mark` before each of those in `marked`. */
-static void escape(bf_buffer *out, const char *text, size_t (*measure)(const char *),
-                   const char *marked, const char *mark)
+/* Appends printable text, with `mark` before each of the characters in `marked`. */
+static void escape(bf_buffer *out, const char *text, const char *marked, const char *mark)
 {
     while (*text) {
-        size_t length = measure(text);
+        size_t length = printable_length(text);
         if (length == 0) {
             bf_buffer_printf(out, "\\x%02x", (uint8_t)*text++);
             continue;
@@ -59,14 +55,9 @@ static void escape(bf_buffer *out, const char *text, size_t (*measure)(const cha
     }
 }
 
-void bf_text_utf8(bf_buffer *out, const char *text)
-{
-    escape(out, text, valid_length, "", "");
-}
-
 void bf_text_printable(bf_buffer *out, const char *text)
 {
-    escape(out, text, printable_length, "", "");
+    escape(out, text, "", "");
 }
 
 static bool is_printable(const char *text)
@@ -85,11 +76,11 @@ void bf_text_shell(bf_buffer *out, const char *text)
         bf_buffer_printf(out, "%s", text);
     } else if (is_printable(text)) {
         bf_buffer_printf(out, "'");
-        escape(out, text, printable_length, "'", "'\\'");
+        escape(out, text, "'", "'\\'");
         bf_buffer_printf(out, "'");
     } else {
         bf_buffer_printf(out, "$'");
-        escape(out, text, printable_length, "'\\", "\\");
+        escape(out, text, "'\\", "\\");
         bf_buffer_printf(out, "'");
     }
 }
@@ -100,8 +91,27 @@ void bf_text_csv(bf_buffer *out, const char *text)
     bool formula = first && strchr("=+-@", first);
     const char *quote = strpbrk(text, "\",;") ? "\"" : "";
     bf_buffer_printf(out, "%s%s", quote, formula ? "'" : "");
-    escape(out, text, printable_length, "\"", "\"");
+    escape(out, text, "\"", "\"");
     bf_buffer_printf(out, "%s", quote);
+}
+
+void bf_text_json(bf_buffer *out, const char *text)
+{
+    bf_buffer_append(out, "\"", 1);
+    while (*text) {
+        uint32_t code;
+        size_t length = decode(text, &code);
+        if (length == 0)
+            bf_buffer_printf(out, "\\\\x%02x", (uint8_t)*text++);
+        else if (is_control(code) || code == '<')
+            bf_buffer_printf(out, "\\u%04x", (unsigned)code);
+        else if (code == '"' || code == '\\')
+            bf_buffer_printf(out, "\\%c", *text);
+        else
+            bf_buffer_append(out, text, length);
+        text += length;
+    }
+    bf_buffer_append(out, "\"", 1);
 }
 
 size_t bf_text_length(const char *text)
@@ -110,4 +120,19 @@ size_t bf_text_length(const char *text)
     for (; *text; text++)
         length += ((uint8_t)*text & 0xc0) != 0x80;
     return length;
+}
+
+bf_number_text bf_text_number(double value)
+{
+    bf_number_text number;
+    if (fabs(value) < 1e19 && value == rint(value)) {
+        snprintf(number.text, sizeof number.text, "%.0f", value);
+        return number;
+    }
+    for (int digits = 1; digits <= 17; digits++) {
+        snprintf(number.text, sizeof number.text, "%.*g", digits, value);
+        if (strtod(number.text, NULL) == value)
+            break;
+    }
+    return number;
 }

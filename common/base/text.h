@@ -4,10 +4,8 @@
 
 #include "common/base/buffer.h"
 
-/* Valid UTF-8 is kept, and any other byte becomes \xNN. */
-void bf_text_utf8(bf_buffer *out, const char *text);
-
-/* The same, also for line breaks, terminal controls and the marks that reorder text. */
+/* Line breaks, terminal controls, marks that reorder text and bytes that are not UTF-8 become
+ * \xNN. */
 void bf_text_printable(bf_buffer *out, const char *text);
 
 /* One printable word for a shell, quoted where it needs to be. */
@@ -16,7 +14,18 @@ void bf_text_shell(bf_buffer *out, const char *text);
 /* One printable CSV field, which a spreadsheet will not take for a formula. */
 void bf_text_csv(bf_buffer *out, const char *text);
 
+/* A JSON string with its quotes, safe on a terminal and inside an HTML script element. A byte that
+ * is not UTF-8 reads back as the four characters \xNN. */
+void bf_text_json(bf_buffer *out, const char *text);
+
 /* The characters in valid UTF-8. */
 size_t bf_text_length(const char *text);
+
+typedef struct {
+    char text[32];
+} bf_number_text;
+
+/* A whole number as an integer; any other with the fewest digits that read back the same. */
+bf_number_text bf_text_number(double value);
 
 #endif

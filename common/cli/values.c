@@ -129,8 +129,7 @@ bf_status bf_parse_widths(const bf_option *option, const char *text, void *field
     bf_widths widths = 0;
     for (char *end;; text = end + 1) {
         long bits = strtol(text, &end, 10);
-        bool known = (bits >= 2 && bits <= 8) || bits == 16 || bits == BF_FLOAT_BITS;
-        if (!known || (*end && *end != ','))
+        if (!bf_width_is_known(bits) || (*end && *end != ','))
             return BF_FAIL(err, BF_BAD_INPUT,
                            "expected widths such as 2,4,8: any of 2 to 8, 16, and 32 for float");
         widths |= BF_WIDTH(bits);

@@ -10,6 +10,11 @@
 /* Widths are 2 to 8, 16, and BF_FLOAT_BITS for a tensor that is not quantized. */
 enum { BF_FLOAT_BITS = 32, BF_WIDTH_SLOTS = 33, BF_MAX_LINKED = 3 };
 
+static inline bool bf_width_is_known(int64_t bits)
+{
+    return (bits >= 2 && bits <= 8) || bits == 16 || bits == BF_FLOAT_BITS;
+}
+
 /* A set of widths. */
 typedef uint64_t bf_widths;
 #define BF_WIDTH(bits) ((bf_widths)1 << (bits))

@@ -6,4 +6,10 @@
 
 extern const bf_program bf_coordinator_program;
 
+extern const bf_command bf_search_command;
+extern const bf_command bf_show_command;
+extern const bf_command bf_export_command;
+extern const bf_command bf_eval_command;
+extern const bf_command bf_inspect_command;
+
 #endif

@@ -236,3 +236,9 @@ void bf_database_close(bf_database *database)
         close(database->lock);
     free(database->folder);
 }
+
+bool bf_store_owns(const char *name)
+{
+    /* SQLite's journals add a suffix to the database's name. */
+    return strncmp(name, DATABASE_NAME, strlen(DATABASE_NAME)) == 0 || strcmp(name, LOCK_NAME) == 0;
+}

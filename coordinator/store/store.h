@@ -20,6 +20,9 @@ void bf_store_close(bf_store *store);
 
 const char *bf_store_folder(const bf_store *store);
 
+/* Whether a file of this name, in a run's folder, is the store's. */
+bool bf_store_owns(const char *name);
+
 /* `get` finds scratch blobs too. */
 bf_blobs bf_store_blobs(bf_store *store);
 

@@ -1,0 +1,11 @@
+/* Carries a stored point over to data of another shape than its search had. */
+#ifndef BF_ADAPT_H
+#define BF_ADAPT_H
+
+#include "coordinator/cli/problem.h"
+
+/* Leaves the point alone if its net fits the problem's data. Otherwise it places the problem as the
+ * search did and moves the point to that net, or says why it cannot. */
+bf_status bf_point_adapt(bf_run_point *chosen, bf_problem *problem, bf_arena *arena, bf_error *err);
+
+#endif

@@ -1,0 +1,129 @@
+#include <assert.h>
+
+#include "common/base/clock.h"
+#include "coordinator/cli/commands.h"
+#include "coordinator/cli/problem.h"
+#include "coordinator/cli/summary.h"
+
+enum { SUMMARY_ROWS = 12, MAX_POINTS = 10000, MAX_THREADS = 4096 };
+
+typedef struct {
+    bf_data_args data;
+    bf_budget_args budgets;
+    bf_place_options space;
+    bf_search_request request;
+    int metric;
+    double time_limit;
+} search_args;
+
+static bf_status check_cluster(const bf_search_request *request, bf_error *err)
+{
+    if (request->listen && !request->secret_file)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "--listen needs --secret-file; make one with 'bitfront keygen -o FILE'");
+    if (!request->listen && request->secret_file)
+        return BF_FAIL(err, BF_BAD_INPUT, "--secret-file is for remote workers; add --listen");
+    if (!request->listen && request->threads == 0)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "--threads 0 leaves all the work to remote workers, so it needs --listen");
+    return BF_OK;
+}
+
+static bf_status search(const search_args *args, const bf_call *call, bf_problem *problem,
+                        bf_run *run, bf_error *err)
+{
+    bf_search_request request = args->request;
+    request.options.metric = (bf_metric)args->metric;
+    if (args->time_limit > 0)
+        request.options.deadline = bf_clock_now() + args->time_limit;
+    BF_TRY(check_cluster(&request, err));
+    BF_TRY(bf_problem_load(problem, call, err));
+    BF_TRY(bf_problem_open_data(problem, &args->data, err));
+    BF_TRY(bf_problem_place(problem, &args->space, err));
+    BF_TRY(bf_budgets_resolve(&args->budgets, &problem->net->space, &request.options.budgets, err));
+    bf_status status = bf_problem_search(problem, &request, run, err);
+    if (status == BF_STOPPED)
+        bf_error_format(err, "%s; finished work is kept in %s, and the same command resumes it",
+                        err->message, request.folder);
+    BF_TRY(status);
+    return bf_summary_write(run, SUMMARY_ROWS, call, err);
+}
+
+static bf_status run_search(const void *args, const bf_call *call, bf_error *err)
+{
+    bf_problem problem = {0};
+    bf_run run = {0};
+    bf_status status = search(args, call, &problem, &run, err);
+    bf_run_close(&run);
+    bf_problem_close(&problem);
+    return status;
+}
+
+#define ARG(field) offsetof(search_args, field)
+
+static const bf_option own_options[] = {
+    {"data", "PATH", bf_parse_text, ARG(data.path), .required = true, .help = BF_DATA_HELP},
+    {"output", "RUN", bf_parse_text, ARG(request.folder), .letter = 'o',
+     .help = "the run's folder (default: run); finished work in it is reused"},
+    {0},
+};
+
+static_assert(BF_NMSE == 0 && BF_KL == 1 && BF_COSINE == 2 && BF_TOP1 == 3,
+              "as --metric lists them");
+
+static const bf_option effort_options[] = {
+    {"points", "N", bf_parse_int, ARG(request.options.points), .low = 1, .high = MAX_POINTS,
+     .help = "how many points to refit (default: 16)"},
+    {"no-refit", NULL, NULL, ARG(request.options.no_refit),
+     .help = "skip refitting: faster, and less accurate at narrow widths"},
+    {"no-enumeration", NULL, NULL, ARG(request.options.no_enumeration),
+     .help = "use the solver even where there are few enough plans to measure them all"},
+    {"metric", "nmse|kl|cosine|top1", bf_parse_choice, ARG(metric),
+     .help = "how outputs are compared with the float model's (default: nmse)"},
+    {"seed", "N", bf_parse_uint64, ARG(request.options.seed),
+     .help = "chooses the samples that are used and held out (default: 0)"},
+    {"time-limit", "TIME", bf_parse_duration, ARG(time_limit),
+     .help = "end with the best validated frontier so far, as in 90s, 10m or 2h"},
+    {0},
+};
+
+static const bf_option cluster_options[] = {
+    {"threads", "N", bf_parse_int, ARG(request.threads), .low = 0, .high = MAX_THREADS,
+     .help = "local workers (default: the CPUs that this process may use; 0 with --listen: none)"},
+    {"listen", "tcp://ADDRESS:PORT", bf_parse_text, ARG(request.listen),
+     .help = "also give work to each bitfront-worker that connects here"},
+    {"secret-file", "FILE", bf_parse_text, ARG(request.secret_file),
+     .help = "the secret that those workers share, from 'bitfront keygen'"},
+    {0},
+};
+
+static const bf_option_group groups[] = {
+    {NULL, own_options, 0},
+    {"Budgets", bf_budget_options, ARG(budgets)},
+    {"Space", bf_space_options, ARG(space)},
+    {"Effort", effort_options, 0},
+    {"Data", bf_data_options, ARG(data)},
+    {NULL, bf_validation_options, ARG(data)},
+    {"Cluster", cluster_options, 0},
+    {0},
+};
+
+static const search_args defaults = {
+    .request = {.folder = "run", .threads = -1, .options.points = BF_DEFAULT_POINTS},
+};
+
+const bf_command bf_search_command = {
+    .name = "search",
+    .operand = "MODEL",
+    .summary = "measure a model's frontier of error against memory and bit operations",
+    .description =
+        "Chooses a width for every weight tensor and activation of a float ONNX model, and "
+        "measures the best plans on samples that the search never saw. Budgets are hard limits: "
+        "every point meets all of them. The same command resumes an interrupted search.",
+    .example = "bitfront search model.onnx --data samples.npy -o run\n"
+               "bitfront search model.onnx --data photos --scale 1/255 --weights-memory 3bit",
+    .groups = groups,
+    .size = sizeof(search_args),
+    .defaults = &defaults,
+    .run = run_search,
+};
