@@ -4,7 +4,7 @@ CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
 ONNX_PROTO ?= /usr/include/onnx/onnx.proto
 
-MSGPACK = $(shell $(PKG_CONFIG) --exists msgpack-c && echo msgpack-c || echo msgpack)
+MSGPACK = $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 WORKER_PACKAGES = libzmq $(MSGPACK) libcrypto libprotobuf-c
 COORDINATOR_PACKAGES = $(WORKER_PACKAGES) sqlite3 jansson libzip libturbojpeg spng
 WORKER_LIBS = $(shell $(PKG_CONFIG) --libs $(WORKER_PACKAGES)) -lm -pthread
@@ -15,7 +15,7 @@ WARNINGS = -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-proto
 BF_CFLAGS = -std=c11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated -pthread $(WARNINGS) \
 	-ffp-contract=off -fno-math-errno -fno-trapping-math
 
-ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 FOREIGN_x86_64 = %_neon.c
 FOREIGN_aarch64 = %_avx2.c %_avx512.c
 FOREIGN = $(or $(FOREIGN_$(ARCH)),%_neon.c %_avx2.c %_avx512.c)
@@ -37,7 +37,8 @@ LIBRARIES = $(BUILD)/libcoordinator.a $(BUILD)/libworker.a $(BUILD)/libcommon.a
 .DELETE_ON_ERROR:
 all: $(BUILD)/bitfront $(BUILD)/bitfront-worker
 
--include $(sort $(wildcard scripts/make/*.mk))
+include scripts/make/setup.mk
+include $(filter-out %/setup.mk,$(sort $(wildcard scripts/make/*.mk)))
 
 $(BUILD)/bitfront: $(BUILD)/coordinator/main.o $(LIBRARIES)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COORDINATOR_LIBS)
