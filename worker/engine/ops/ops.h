@@ -26,14 +26,21 @@ typedef struct {
     bf_arena *scratch; /* the caller clears it after the call */
 } bf_call;
 
+struct bf_apply;
+
 typedef struct {
     const char *name;
     bf_op_kind kind;
+    const char *inputs; /* a letter for each, as family.h explains */
     /* Checks the inputs and sets the outputs' types and shapes. Inputs that are not constant have
      * no data; where a shape depends on such data, that is bad input. */
-    bf_status (*shape)(const bf_call *call, bf_error *err);
+    bf_status (*shape)(const struct bf_apply *c);
     /* Fills outputs that `shape` described and the caller allocated. */
-    bf_status (*run)(const bf_call *call, bf_error *err);
+    bf_status (*run)(const struct bf_apply *c);
+    const void *detail; /* tells apart the operators that share those functions */
+    /* The part of bf_op_rearranges that depends on the operator; if NULL, BF_OP_MOVE decides. */
+    bool (*rearranges)(const bf_graph *graph, const bf_node *node);
+    const char *note; /* for the manual, or NULL */
 } bf_op;
 
 /* NULL when the operator is not supported. */
@@ -41,6 +48,10 @@ const bf_op *bf_op_find(const bf_node *node);
 
 /* The table, by name; NULL past its end. */
 const bf_op *bf_op_at(size_t index);
+
+/* Whether that input may have the type, and whether it decides a shape and so must be constant. */
+bool bf_op_accepts(const bf_op *op, int input, bf_dtype dtype);
+bool bf_op_needs_constant(const bf_op *op, int input);
 
 /* Call these, not the members: they check what all operators share, and name the node in errors. */
 bf_status bf_op_shape(const bf_op *op, const bf_call *call, bf_error *err);
