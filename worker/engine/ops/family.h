@@ -28,6 +28,7 @@ typedef struct bf_apply {
     const bf_node *node;
     const bf_tensor *in;
     bf_tensor *out;
+    bf_dtype declared; /* the first input's type in the model, before any conversion */
     const void *detail;
     const bf_kernels *kernels;
     bf_arena *scratch;

@@ -188,7 +188,8 @@ static bf_status apply(const bf_op *op, const bf_call *call, bool run, bf_error 
         if (bf_present(&call->inputs[i]))
             inputs[i] = call->inputs[i];
 
-    bf_apply c = {node, inputs, outputs, op->detail, call->kernels, call->scratch, err};
+    bf_apply c = {node,       inputs,        outputs,       inputs[0].dtype,
+                  op->detail, call->kernels, call->scratch, err};
     bf_status status = run ? compute_outputs(op, call, &c, inputs) : describe_outputs(op, call, &c);
     if (status != BF_OK)
         bf_error_prefix(err, "node '%s' (%s)", node->name, node->op);
