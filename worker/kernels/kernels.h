@@ -69,7 +69,8 @@ typedef struct {
      * c) gives y, and c takes the result. */
     const uint8_t *residual;
     bf_code_sum sum;
-    /* A bound on |a * b|, which lets AVX2 add pairs in 16 bits where that cannot saturate. */
+    /* A bound on |a * b|, which lets AVX2 add pairs in 16 bits where that cannot saturate; or 0
+     * if none is known. */
     int32_t largest_product;
 } bf_int_output;
 

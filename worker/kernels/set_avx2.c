@@ -39,6 +39,11 @@ BF_INLINE bytes greater_bytes(bytes a, bytes b)
     return (bytes)_mm256_max_epu8((__m256i)a, (__m256i)b);
 }
 
+BF_INLINE bytes lesser_bytes(bytes a, bytes b)
+{
+    return (bytes)_mm256_min_epu8((__m256i)a, (__m256i)b);
+}
+
 #include "worker/kernels/vector/unmasked.h"
 
 BF_INLINE ints load_codes(const uint8_t *from, size_t count)
@@ -102,5 +107,61 @@ BF_INLINE bytes in_order(bytes x)
 }
 
 #include "worker/kernels/vector/all.h"
+
+/* The shortcut is maddubs, which adds two products in 16 bits, wherever they are sure to fit. */
+
+enum { SHORT_ROWS = 4, SHORT_SUMS = SHORT_ROWS * MOST_VECTORS };
+
+typedef uint16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
+
+BF_INLINE void add_short_step(const int_strip *job, const uint8_t *const *from, size_t s,
+                              shorts *pairs)
+{
+    const char *step = job->b.b + s * job->b.step_stride;
+    UNROLLED (i, SHORT_SUMS) {
+        ints x = repeat_quad(from[i / MOST_VECTORS] + job->a.steps[s]);
+        ints weights = load_weights(&job->b, step, i % MOST_VECTORS);
+        pairs[i] += (shorts)_mm256_maddubs_epi16((__m256i)x, (__m256i)weights);
+    }
+}
+
+/* Stays in 16 bits for `run` steps at a time. */
+BF_INLINE void short_tile(const int_strip *job, size_t run, size_t row, ints *sums)
+{
+    const uint8_t *from[SHORT_ROWS];
+    UNROLLED (r, SHORT_ROWS)
+        from[r] = (const uint8_t *)job->a.a + job->a.rows[row + r];
+    UNROLLED (i, SHORT_SUMS)
+        sums[i] = job->start[i % MOST_VECTORS];
+    for (size_t s = 0; s < job->a.step_count;) {
+        shorts pairs[SHORT_SUMS] = {{0}};
+        const size_t end = run == 1 ? s + 1 : BF_MIN(s + run, job->a.step_count);
+        do
+            add_short_step(job, from, s, pairs);
+        while (++s != end);
+        UNROLLED (i, SHORT_SUMS) {
+            __m256i widened = _mm256_madd_epi16((__m256i)pairs[i], _mm256_set1_epi16(1));
+            sums[i] = wrapping_add(sums[i], (ints)widened);
+        }
+    }
+}
+
+static size_t run_shortcut(const int_strip *shared)
+{
+    int32_t largest_product = shared->out.largest_product;
+    size_t run = largest_product > 0 ? (size_t)(INT16_MAX / 2 / largest_product) : 0, row = 0;
+    if (run == 0 || shared->b.vectors != MOST_VECTORS)
+        return 0;
+    const int_strip job = *shared;
+    for (; row + SHORT_ROWS <= job.a.row_count; row += SHORT_ROWS) {
+        ints sums[SHORT_SUMS];
+        if (run < 4) /* too short to repay an inner loop */
+            short_tile(&job, 1, row, sums);
+        else
+            short_tile(&job, run, row, sums);
+        write_tile(&job, MOST_VECTORS, row, SHORT_ROWS, sums, false);
+    }
+    return row;
+}
 
 const bf_kernels bf_kernels_avx2 = KERNEL_TABLE("avx2");

@@ -40,6 +40,11 @@ BF_INLINE bytes greater_bytes(bytes a, bytes b)
     return (bytes)_mm512_max_epu8((__m512i)a, (__m512i)b);
 }
 
+BF_INLINE bytes lesser_bytes(bytes a, bytes b)
+{
+    return (bytes)_mm512_min_epu8((__m512i)a, (__m512i)b);
+}
+
 /* For 1 to 64. */
 BF_INLINE uint64_t mask_of(size_t count)
 {
@@ -133,5 +138,77 @@ BF_INLINE bytes in_order(bytes x)
 }
 
 #include "worker/kernels/vector/all.h"
+
+/* The shortcut is for layers of eight columns, which would leave half of each vector empty. Where
+ * two steps are neighbours in A, one load fetches both, and each takes half of the lanes. */
+
+enum { PAIRED_COLUMNS = 8, PAIRED_ROWS = 8, FEWEST_PAIRED_ROWS = 32, MOST_PAIRS = 80 };
+
+typedef struct {
+    ints weights[MOST_PAIRS];
+    int32_t steps[MOST_PAIRS];
+    size_t count;
+} paired_steps;
+
+/* A step left over goes with the one before it again, under weights of zero. */
+static bool pair_steps(const int_strip *job, paired_steps *pairs)
+{
+    const int32_t *steps = job->a.steps;
+    pairs->count = 0;
+    for (size_t s = 0; s < job->a.step_count; s++) {
+        ints first = {0};
+        if (s + 1 < job->a.step_count && (int64_t)steps[s] + BF_QUAD == steps[s + 1])
+            first = load(job->b.b + s++ * job->b.step_stride);
+        if (s == 0 || (int64_t)steps[s - 1] + BF_QUAD != steps[s] || pairs->count == MOST_PAIRS)
+            return false;
+        pairs->weights[pairs->count] = zip_words(first, load(job->b.b + s * job->b.step_stride), 0);
+        pairs->steps[pairs->count++] = steps[s - 1];
+    }
+    return true;
+}
+
+BF_INLINE ints add_neighbours(ints front, ints back)
+{
+    const ints even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return wrapping_add(
+        (ints)_mm512_permutex2var_epi32((__m512i)front, (__m512i)even, (__m512i)back),
+        (ints)_mm512_permutex2var_epi32((__m512i)front, (__m512i)(even + 1), (__m512i)back));
+}
+
+/* Each two rows are written as one of 16 columns. */
+BF_INLINE void paired_tile(const int_strip *job, const paired_steps *pairs, size_t row)
+{
+    const uint8_t *from[PAIRED_ROWS];
+    ints parts[PAIRED_ROWS], sums[PAIRED_ROWS / 2];
+    UNROLLED (r, PAIRED_ROWS) {
+        from[r] = (const uint8_t *)job->a.a + job->a.rows[row + r];
+        parts[r] = zip_words(job->start[0], (ints){0}, 0);
+    }
+    for (size_t s = 0; s < pairs->count; s++) {
+        UNROLLED (r, PAIRED_ROWS) {
+            int64_t both;
+            memcpy(&both, from[r] + pairs->steps[s], sizeof both);
+            parts[r] = add_dots(parts[r], (ints)_mm512_set1_epi64(both), pairs->weights[s]);
+        }
+    }
+    UNROLLED (i, BF_COUNT(sums))
+        sums[i] = add_neighbours(parts[2 * i], parts[2 * i + 1]);
+    write_codes(job, 1, row * PAIRED_COLUMNS, BF_COUNT(sums), sums, true, job->out.residual);
+}
+
+static size_t run_shortcut(const int_strip *shared)
+{
+    paired_steps pairs;
+    if (shared->out.kind != BF_OUTPUT_CODES || shared->b.width != PAIRED_COLUMNS ||
+        shared->out.stride != PAIRED_COLUMNS || shared->a.row_count < FEWEST_PAIRED_ROWS ||
+        !pair_steps(shared, &pairs))
+        return 0;
+    int_strip job = *shared;
+    job.scales[0] = _mm512_shuffle_f32x4(job.scales[0], job.scales[0], _MM_SHUFFLE(1, 0, 1, 0));
+    size_t row = 0;
+    for (; row + PAIRED_ROWS <= job.a.row_count; row += PAIRED_ROWS)
+        paired_tile(&job, &pairs, row);
+    return row;
+}
 
 const bf_kernels bf_kernels_avx512 = KERNEL_TABLE("avx512");

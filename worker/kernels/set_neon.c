@@ -41,6 +41,11 @@ BF_INLINE bytes greater_bytes(bytes a, bytes b)
     return (bytes)vmaxq_u8((uint8x16_t)a, (uint8x16_t)b);
 }
 
+BF_INLINE bytes lesser_bytes(bytes a, bytes b)
+{
+    return (bytes)vminq_u8((uint8x16_t)a, (uint8x16_t)b);
+}
+
 #include "worker/kernels/vector/unmasked.h"
 
 BF_INLINE ints load_codes(const uint8_t *from, size_t count)
@@ -92,5 +97,11 @@ BF_INLINE bytes in_order(bytes x)
 }
 
 #include "worker/kernels/vector/all.h"
+
+static size_t run_shortcut(const int_strip *shared)
+{
+    (void)shared;
+    return 0;
+}
 
 const bf_kernels bf_kernels_neon = KERNEL_TABLE("neon");

@@ -5,8 +5,10 @@
 
 #include "worker/kernels/portable/table.h"
 
+enum { ROWS_AT_ONCE = 6 };
+
 /* A loop over a panel. Unrolling it early would keep GCC from vectorising it. */
-#define EACH_COLUMN(j, width) _Pragma("GCC unroll 4") for (size_t j = 0; (j) < (width); (j)++)
+#define EACH_COLUMN(j, width) _Pragma("GCC unroll 2") for (size_t j = 0; (j) < (width); (j)++)
 
 BF_INLINE void start_floats(const bf_float_output *out, size_t row, size_t column, size_t width,
                             float *sums)
@@ -52,40 +54,96 @@ static void finish_integers(const bf_int_output *output, size_t row, size_t colu
     memcpy((uint8_t *)out.c + at, codes, width);
 }
 
+/* Several rows at once, because each sum must wait for its last step. */
+BF_INLINE void multiply_rows(const bf_patches *a, const bf_panels *b, const bf_float_output *out,
+                             size_t column, size_t row, size_t rows)
+{
+    const float *panel = (const float *)b->b + column / BF_PANEL * b->panel_stride;
+    size_t width = BF_MIN(b->columns - column, BF_PANEL);
+    float sums[ROWS_AT_ONCE][BF_PANEL] = {{0}};
+    for (size_t r = 0; r < rows; r++)
+        start_floats(out, row + r, column, width, sums[r]);
+    for (size_t s = 0; s < a->step_count; s++) {
+        const float *weights = panel + s * b->step_stride, *x = (const float *)a->a + a->steps[s];
+        EACH_COLUMN (j, BF_PANEL) {
+            for (size_t r = 0; r < rows; r++)
+                sums[r][j] = fmaf(x[a->rows[row + r]], weights[j], sums[r][j]);
+        }
+    }
+    for (size_t r = 0; r < rows; r++)
+        finish_floats(out, row + r, column, width, sums[r]);
+}
+
 static void gemm_f32(const bf_patches *a, const bf_panels *b, const bf_float_output *out)
 {
     for (size_t column = 0; column < b->columns; column += BF_PANEL) {
-        const float *panel = (const float *)b->b + column / BF_PANEL * b->panel_stride;
-        size_t width = BF_MIN(b->columns - column, BF_PANEL);
-        for (size_t i = 0; i < a->row_count; i++) {
-            float sums[BF_PANEL] = {0};
-            start_floats(out, i, column, width, sums);
-            for (size_t s = 0; s < a->step_count; s++) {
-                float x = ((const float *)a->a)[(ptrdiff_t)a->rows[i] + a->steps[s]];
-                const float *weights = panel + s * b->step_stride;
-                EACH_COLUMN (j, BF_PANEL)
-                    sums[j] = fmaf(x, weights[j], sums[j]);
-            }
-            finish_floats(out, i, column, width, sums);
+        size_t row = 0;
+        for (; row + ROWS_AT_ONCE <= a->row_count; row += ROWS_AT_ONCE)
+            multiply_rows(a, b, out, column, row, ROWS_AT_ONCE);
+        for (; row < a->row_count; row++)
+            multiply_rows(a, b, out, column, row, 1);
+    }
+}
+
+/* The integer product works on blocks of both operands, widened and laid out along the steps. That
+ * makes each sum a plain dot product of 16-bit arrays, which every vector unit has help for. */
+enum { BLOCK_ROWS = 256, BLOCK_STEPS = 96, BLOCK_DEPTH = BLOCK_STEPS * BF_QUAD, DOTS = 8 };
+
+typedef struct {
+    size_t first, count; /* steps */
+    int16_t columns[BF_PANEL][BLOCK_DEPTH];
+} weight_block;
+
+static void widen_weights(const int8_t *panel, size_t step_stride, weight_block *block)
+{
+    for (size_t s = 0; s < block->count; s++) {
+        int16_t step[BF_PANEL * BF_QUAD];
+        EACH (k, BF_COUNT(step))
+            step[k] = (int16_t)panel[(block->first + s) * step_stride + k];
+        for (size_t j = 0; j < BF_PANEL; j++)
+            memcpy(&block->columns[j][s * BF_QUAD], &step[j * BF_QUAD], sizeof(int16_t[BF_QUAD]));
+    }
+}
+
+static void add_block(const bf_patches *a, size_t row, const weight_block *block, uint32_t *sums)
+{
+    uint8_t codes[BLOCK_DEPTH];
+    for (size_t s = 0; s < block->count; s++)
+        memcpy(codes + s * BF_QUAD,
+               (const uint8_t *)a->a + a->rows[row] + a->steps[block->first + s], BF_QUAD);
+    int16_t x[BLOCK_DEPTH];
+    const size_t depth = block->count * BF_QUAD;
+    EACH (k, depth)
+        x[k] = codes[k];
+    for (size_t column = 0; column < BF_PANEL; column += DOTS) {
+        int32_t dots[DOTS] = {0};
+        for (size_t k = 0; k < depth; k++) {
+            for (size_t j = 0; j < DOTS; j++)
+                dots[j] += x[k] * block->columns[column + j][k];
         }
+        for (size_t j = 0; j < DOTS; j++)
+            sums[column + j] += (uint32_t)dots[j];
     }
 }
 
 static void gemm_u8(const bf_patches *a, const bf_panels *b, const bf_int_output *out)
 {
+    uint32_t sums[BLOCK_ROWS][BF_PANEL];
+    weight_block block;
     for (size_t column = 0; column < b->columns; column += BF_PANEL) {
         const int8_t *panel = (const int8_t *)b->b + column / BF_PANEL * b->panel_stride;
-        for (size_t i = 0; i < a->row_count; i++) {
-            uint32_t sums[BF_PANEL] = {0};
-            for (size_t s = 0; s < a->step_count; s++) {
-                const uint8_t *x = (const uint8_t *)a->a + a->rows[i] + a->steps[s];
-                const int8_t *weights = panel + s * b->step_stride;
-                EACH_COLUMN (j, BF_PANEL) {
-                    const int8_t *w = weights + BF_QUAD * j;
-                    sums[j] += (uint32_t)(x[0] * w[0] + x[1] * w[1] + x[2] * w[2] + x[3] * w[3]);
-                }
+        size_t width = BF_MIN(b->columns - column, BF_PANEL);
+        for (size_t row = 0; row < a->row_count; row += BLOCK_ROWS) {
+            size_t rows = BF_MIN(a->row_count - row, BLOCK_ROWS);
+            memset(sums, 0, rows * sizeof sums[0]);
+            for (block.first = 0; block.first < a->step_count; block.first += BLOCK_STEPS) {
+                block.count = BF_MIN(a->step_count - block.first, BLOCK_STEPS);
+                widen_weights(panel, b->step_stride, &block);
+                for (size_t i = 0; i < rows; i++)
+                    add_block(a, row + i, &block, sums[i]);
             }
-            finish_integers(out, i, column, BF_MIN(b->columns - column, BF_PANEL), sums);
+            for (size_t i = 0; i < rows; i++)
+                finish_integers(out, row + i, column, width, sums[i]);
         }
     }
 }
@@ -100,7 +158,7 @@ static void depthwise_f32(const bf_patches *a, size_t channels, const float *wei
             start_floats(out, i, channel, width, sums);
             for (size_t s = 0; s < a->step_count; s++) {
                 const float *x = (const float *)a->a + a->rows[i] + a->steps[s] + channel;
-                EACH_COLUMN (j, width)
+                EACH_COLUMN (j, BF_PANEL)
                     sums[j] = fmaf(x[j], weights[s * channels + channel + j], sums[j]);
             }
             finish_floats(out, i, channel, width, sums);
@@ -110,9 +168,11 @@ static void depthwise_f32(const bf_patches *a, size_t channels, const float *wei
 
 static size_t pack_depthwise(size_t taps, size_t channels, const int8_t *weights, void *packed)
 {
-    if (packed)
+    if (packed) {
         memcpy(packed, weights, taps * channels);
-    return taps * channels;
+        memset((char *)packed + taps * channels, 0, BF_PANEL);
+    }
+    return taps * channels + BF_PANEL;
 }
 
 static void depthwise_u8(const bf_patches *a, size_t channels, const void *packed,
@@ -125,7 +185,7 @@ static void depthwise_u8(const bf_patches *a, size_t channels, const void *packe
             for (size_t s = 0; s < a->step_count; s++) {
                 const uint8_t *x = (const uint8_t *)a->a + a->rows[i] + a->steps[s] + channel;
                 const int8_t *w = (const int8_t *)packed + s * channels + channel;
-                EACH_COLUMN (j, width)
+                EACH_COLUMN (j, BF_PANEL)
                     sums[j] += (uint32_t)(x[j] * w[j]);
             }
             finish_integers(out, i, channel, width, sums);

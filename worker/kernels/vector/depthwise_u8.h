@@ -19,6 +19,9 @@ typedef struct {
     ints start[4];
     floats scales[4];
     coder codes;
+    /* For the usual case, copies that can stay in registers. */
+    int32_t usual_steps[USUAL_TAPS];
+    ints usual_weights[BF_ROUND_UP(USUAL_TAPS, BF_QUAD)];
 } channel_block;
 
 BF_INLINE bool rows_share_vectors(size_t channels)
@@ -55,27 +58,24 @@ static size_t pack_depthwise(size_t taps, size_t channels, const int8_t *weights
     return BF_ROUND_UP(channels, VECTOR_BYTES) * BF_ROUND_UP(taps, BF_QUAD);
 }
 
-BF_INLINE void add_quad(ints sums[4], const bytes taps[BF_QUAD], const int8_t *weights)
-{
-    UNROLLED (k, 4) {
-        bytes front = zip_bytes(taps[0], taps[1], k / 2), back = zip_bytes(taps[2], taps[3], k / 2);
-        sums[k] = add_dots(sums[k], (ints)zip_pairs(front, back, k % 2),
-                           load(weights + k * VECTOR_BYTES));
-    }
-}
-
 /* `piece` is the bytes to take from each row, where the rows in a vector are not neighbours. */
-BF_INLINE void add_taps(const channel_block *job, size_t taps, size_t quad, size_t row,
-                        size_t piece, ints sums[4])
+BF_INLINE void add_taps(const channel_block *job, bool usual, size_t quad, size_t row, size_t piece,
+                        ints sums[4])
 {
     bytes x[BF_QUAD];
     UNROLLED (t, BF_QUAD) {
-        const uint8_t *from =
-            (const uint8_t *)job->a.a + job->channel + job->a.steps[BF_MIN(quad + t, taps - 1)];
+        int32_t step = usual ? job->usual_steps[BF_MIN(quad + t, USUAL_TAPS - 1)]
+                             : job->a.steps[BF_MIN(quad + t, job->a.step_count - 1)];
+        const uint8_t *from = (const uint8_t *)job->a.a + job->channel + step;
         x[t] = piece < VECTOR_BYTES ? load_pieces(from, job->a.rows + row, piece)
                                     : (bytes)load(from + job->a.rows[row]);
     }
-    add_quad(sums, x, job->weights + quad * VECTOR_BYTES);
+    UNROLLED (k, 4) {
+        bytes front = zip_bytes(x[0], x[1], k / 2), back = zip_bytes(x[2], x[3], k / 2);
+        ints weights =
+            usual ? job->usual_weights[quad + k] : load(job->weights + (quad + k) * VECTOR_BYTES);
+        sums[k] = add_dots(sums[k], (ints)zip_pairs(front, back, k % 2), weights);
+    }
 }
 
 static void write_channel_words(const channel_block *job, size_t at, size_t count, ints sums[4])
@@ -103,10 +103,10 @@ BF_INLINE void depthwise_vector(const channel_block *job, bool usual, size_t row
         sums[k] = job->start[k];
     if (usual) {
         UNROLLED (i, BF_CEIL_DIV(USUAL_TAPS, BF_QUAD))
-            add_taps(job, USUAL_TAPS, i * BF_QUAD, row, piece, sums);
+            add_taps(job, true, i * BF_QUAD, row, piece, sums);
     } else {
         for (size_t quad = 0; quad < job->a.step_count; quad += BF_QUAD)
-            add_taps(job, job->a.step_count, quad, row, piece, sums);
+            add_taps(job, false, quad, row, piece, sums);
     }
     size_t at = row * job->out.stride + job->channel;
     if (usual || job->out.kind == BF_OUTPUT_CODES) {
@@ -154,12 +154,14 @@ BF_INLINE void depthwise_rows(const channel_block *job, bool usual, size_t chann
         depthwise_vector(job, usual, row, VECTOR_BYTES, job->width);
 }
 
-static void run_channel_block(const channel_block *restrict job, size_t channels)
+static __attribute__((noinline)) void run_usual_block(const channel_block *shared, size_t channels)
 {
-    if (job->a.step_count == USUAL_TAPS && job->out.kind == BF_OUTPUT_CODES)
-        depthwise_rows(job, true, channels);
-    else
-        depthwise_rows(job, false, channels);
+    channel_block job = *shared;
+    UNROLLED (t, USUAL_TAPS)
+        job.usual_steps[t] = job.a.steps[t];
+    UNROLLED (i, BF_COUNT(job.usual_weights))
+        job.usual_weights[i] = load(job.weights + i * VECTOR_BYTES);
+    depthwise_rows(&job, true, channels);
 }
 
 static void load_channels(channel_block *job, size_t channels)
@@ -170,6 +172,8 @@ static void load_channels(channel_block *job, size_t channels)
         memcpy((char *)job->start + 16 * i, job->out.bias + channel, 16);
         memcpy((char *)job->scales + 16 * i, job->out.scales + channel, 16);
     }
+    if (job->out.kind == BF_OUTPUT_CODES)
+        job->codes.may_overflow = any_enlarges(job->out.scales + job->channel, job->width);
     for (size_t i = 0; DOT_SHIFT && i < BF_ROUND_UP(job->a.step_count, BF_QUAD); i++) {
         ints shift = add_shift((ints){0}, load(job->weights + i * VECTOR_BYTES));
         job->start[i % 4] = wrapping_sub(job->start[i % 4], shift);
@@ -186,7 +190,10 @@ static void depthwise_u8(const bf_patches *a, size_t channels, const void *packe
         job.width = BF_MIN(channels - job.channel, VECTOR_BYTES);
         job.weights = (const int8_t *)packed + job.channel * BF_ROUND_UP(a->step_count, BF_QUAD);
         load_channels(&job, channels);
-        run_channel_block(&job, channels);
+        if (a->step_count == USUAL_TAPS && out->kind == BF_OUTPUT_CODES)
+            run_usual_block(&job, channels);
+        else
+            depthwise_rows(&job, false, channels);
     }
 }
 

@@ -35,22 +35,44 @@ BF_INLINE void float_tile(const bf_patches *a, const strip *b, const bf_float_ou
 }
 
 /* The arguments are copies, which stores to the output cannot be suspected of changing. */
-static void float_strip(bf_patches a, strip b, bf_float_output out)
+static __attribute__((noinline)) void float_strip(bf_patches a, strip b, bf_float_output out)
 {
     if (b.vectors == MOST_VECTORS)
-        FOR_TILES(a.row_count, FLOAT_ROWS(MOST_VECTORS), float_tile, &a, &b, &out, MOST_VECTORS);
+        FOR_TILES(0, a.row_count, FLOAT_ROWS(MOST_VECTORS), float_tile, &a, &b, &out, MOST_VECTORS);
     else if (b.vectors == 1)
-        FOR_TILES(a.row_count, FLOAT_ROWS(1), float_tile, &a, &b, &out, 1);
+        FOR_TILES(0, a.row_count, FLOAT_ROWS(1), float_tile, &a, &b, &out, 1);
     else if (MOST_VECTORS > 2)
-        FOR_TILES(a.row_count, FLOAT_ROWS(2), float_tile, &a, &b, &out, 2);
+        FOR_TILES(0, a.row_count, FLOAT_ROWS(2), float_tile, &a, &b, &out, 2);
+}
+
+/* A deep strip goes in parts that fit in cache. Sums wait in the output, which changes no bit. */
+static void float_parts(const bf_patches *a, const strip *b, const bf_float_output *out)
+{
+    enum { CACHED_STEPS = 640 };
+    size_t first = 0;
+    do {
+        bf_patches part = *a;
+        strip weights = *b;
+        bf_float_output so_far = *out;
+        part.steps += first;
+        part.step_count = BF_MIN(a->step_count - first, CACHED_STEPS);
+        weights.b += first * b->step_stride;
+        so_far.accumulate |= first > 0;
+        first += part.step_count;
+        if (first < a->step_count) {
+            so_far.low = -INFINITY;
+            so_far.high = INFINITY;
+        }
+        float_strip(part, weights, so_far);
+    } while (first < a->step_count);
 }
 
 static void gemm_f32(const bf_patches *a, const bf_panels *b, const bf_float_output *out)
 {
     for (size_t column = 0; column < b->columns;) {
-        strip part = strip_at(b, sizeof(float), column);
-        float_strip(*a, part, *out);
-        column += part.width;
+        strip columns = strip_at(b, sizeof(float), column);
+        float_parts(a, &columns, out);
+        column += columns.width;
     }
 }
 

@@ -61,11 +61,19 @@ BF_INLINE floats add_residual(const int_strip *job, floats real, size_t at, size
                  fused(y, all_floats(sum->y_scale), all_floats(sum->offset)));
 }
 
+/* Whether each vector of codes is whole, and in one piece in the output. */
+BF_INLINE bool is_dense(const int_strip *job)
+{
+    return job->out.kind == BF_OUTPUT_CODES && job->b.width == job->b.vectors * LANES &&
+           (job->b.vectors == 4 || job->out.stride == job->b.width);
+}
+
 /* Four vectors of sums make one of codes, which in a narrow tile spans several rows. */
 BF_INLINE void write_codes(const int_strip *job, size_t vectors, size_t at, size_t rows,
-                           const ints *sums, bool residual)
+                           const ints *sums, bool dense, bool residual)
 {
-    const size_t together = 4 / vectors, stride = job->out.stride, width = job->b.width;
+    const size_t together = 4 / vectors, width = dense ? vectors * LANES : job->b.width;
+    const size_t stride = dense && together > 1 ? width : job->out.stride;
     UNROLLED (group, BF_CEIL_DIV(rows, together)) {
         const size_t first = group * together, present = BF_MIN(rows - first, together);
         floats reals[4];
@@ -78,34 +86,70 @@ BF_INLINE void write_codes(const int_strip *job, size_t vectors, size_t at, size
         }
         bytes codes = in_order(encode(residual ? &job->summed : &job->codes, reals));
         uint8_t *c = (uint8_t *)job->out.c + at + first * stride;
-        UNROLLED (r, present)
-            store_piece(c + r * stride, codes, vectors * LANES, r, width);
+        if (dense && present == together) {
+            store(c, (ints)codes);
+        } else {
+            UNROLLED (r, present)
+                store_piece(c + r * stride, codes, vectors * LANES, r, width);
+        }
     }
 }
 
-BF_INLINE void int_tile(const int_strip *job, size_t vectors, size_t row, size_t rows)
+BF_INLINE void write_tile(const int_strip *job, size_t vectors, size_t row, size_t rows,
+                          const ints *sums, bool dense)
+{
+    size_t at = row * job->out.stride + job->b.column;
+    if (!dense && job->out.kind == BF_OUTPUT_SUMS)
+        write_words(job, vectors, at, rows, sums, BF_OUTPUT_SUMS);
+    else if (!dense && job->out.kind == BF_OUTPUT_REALS)
+        write_words(job, vectors, at, rows, sums, BF_OUTPUT_REALS);
+    else if (job->out.residual)
+        write_codes(job, vectors, at, rows, sums, dense, true);
+    else
+        write_codes(job, vectors, at, rows, sums, dense, false);
+}
+
+BF_INLINE void int_tile(const int_strip *job, size_t vectors, bool dense, size_t row, size_t rows)
 {
     ints sums[MOST_ROWS * MOST_VECTORS];
     multiply_tile(job, vectors, row, rows, sums);
-    size_t at = row * job->out.stride + job->b.column;
-    if (job->out.kind == BF_OUTPUT_SUMS)
-        write_words(job, vectors, at, rows, sums, BF_OUTPUT_SUMS);
-    else if (job->out.kind == BF_OUTPUT_REALS)
-        write_words(job, vectors, at, rows, sums, BF_OUTPUT_REALS);
-    else if (job->out.residual)
-        write_codes(job, vectors, at, rows, sums, true);
-    else
-        write_codes(job, vectors, at, rows, sums, false);
+    write_tile(job, vectors, row, rows, sums, dense);
 }
 
-static void run_int_strip(const int_strip *restrict job)
+/* A strip's rows go to three functions in turn, from the quickest to the most general. The first
+ * two do what they can, and return the first row left. They work on a copy of the job, which
+ * stores to the output cannot be suspected of changing. */
+
+/* The set's own, for cases in which it knows better. */
+static size_t run_shortcut(const int_strip *shared);
+
+BF_INLINE size_t dense_tiles(const int_strip *job, size_t vectors, size_t row)
 {
-    if (job->b.vectors == MOST_VECTORS)
-        FOR_TILES(job->a.row_count, INT_ROWS(MOST_VECTORS), int_tile, job, MOST_VECTORS);
-    else if (job->b.vectors == 1)
-        FOR_TILES(job->a.row_count, INT_ROWS(1), int_tile, job, 1);
-    else if (MOST_VECTORS > 2)
-        FOR_TILES(job->a.row_count, INT_ROWS(2), int_tile, job, 2);
+    for (; row + INT_ROWS(vectors) <= job->a.row_count; row += INT_ROWS(vectors))
+        int_tile(job, vectors, true, row, INT_ROWS(vectors));
+    return row;
+}
+
+static __attribute__((noinline)) size_t run_dense(const int_strip *shared, size_t row)
+{
+    const int_strip job = *shared;
+    if (job.b.vectors == MOST_VECTORS)
+        return dense_tiles(&job, MOST_VECTORS, row);
+    if (MOST_VECTORS > 2 && job.b.vectors == 2)
+        return dense_tiles(&job, 2, row);
+    return dense_tiles(&job, 1, row);
+}
+
+static __attribute__((noinline)) void run_any(const int_strip *shared, size_t row)
+{
+    const int_strip job = *shared;
+    if (job.b.vectors == MOST_VECTORS)
+        FOR_TILES(row, job.a.row_count, INT_ROWS(MOST_VECTORS), int_tile, &job, MOST_VECTORS,
+                  false);
+    else if (MOST_VECTORS > 2 && job.b.vectors == 2)
+        FOR_TILES(row, job.a.row_count, INT_ROWS(2), int_tile, &job, 2, false);
+    else
+        FOR_TILES(row, job.a.row_count, INT_ROWS(1), int_tile, &job, 1, false);
 }
 
 static void load_columns(int_strip *job)
@@ -120,6 +164,25 @@ static void load_columns(int_strip *job)
             shift = add_shift(shift, load_weights(&job->b, job->b.b + s * job->b.step_stride, v));
         job->start[v] = wrapping_sub(bias, shift);
     }
+    if (job->out.kind == BF_OUTPUT_CODES)
+        job->codes.may_overflow = any_enlarges(job->out.scales + job->b.column, job->b.width);
+}
+
+static void run_int_strip(int_strip *job)
+{
+    load_columns(job);
+    size_t row = run_shortcut(job);
+    if (row + INT_ROWS(job->b.vectors) <= job->a.row_count && is_dense(job))
+        row = run_dense(job, row);
+    if (row < job->a.row_count)
+        run_any(job, row);
+}
+
+static coder coder_of_sum(const bf_code_sum *sum)
+{
+    coder to = coder_of((float)sum->low, (float)sum->high, 0);
+    to.may_overflow = UINT8_MAX * (fabsf(sum->x_scale) + fabsf(sum->y_scale)) + sum->offset > 1e9F;
+    return to;
 }
 
 static void gemm_u8(const bf_patches *a, const bf_panels *b, const bf_int_output *out)
@@ -128,10 +191,10 @@ static void gemm_u8(const bf_patches *a, const bf_panels *b, const bf_int_output
     if (out->kind == BF_OUTPUT_CODES)
         job.codes = coder_of(out->low, out->high, out->zero);
     if (out->kind == BF_OUTPUT_CODES && out->residual)
-        job.summed = coder_of((float)out->sum.low, (float)out->sum.high, 0);
+        job.summed = coder_of_sum(&out->sum);
     for (size_t column = 0; column < b->columns; column += job.b.width) {
         job.b = strip_at(b, 1, column);
-        load_columns(&job);
+
         run_int_strip(&job);
     }
 }

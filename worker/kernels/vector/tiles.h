@@ -33,10 +33,10 @@ BF_INLINE ints load_weights(const strip *b, const char *step, size_t v)
     return load(step + v * LANES / BF_PANEL * b->panel_stride + v * LANES % BF_PANEL * 4);
 }
 
-/* Calls tile(arguments, first row, rows) over all rows, with `rows` a constant. */
-#define FOR_TILES(row_count, height, tile, ...)                                                    \
+/* Calls tile(arguments, row, rows) over the rows from `first`, with `rows` a constant. */
+#define FOR_TILES(first, row_count, height, tile, ...)                                             \
     do {                                                                                           \
-        size_t row_ = 0;                                                                           \
+        size_t row_ = (first);                                                                     \
         for (; row_ + (height) <= (row_count); row_ += (height))                                   \
             tile(__VA_ARGS__, row_, height);                                                       \
         if ((height) > 4 && row_ + 4 <= (row_count)) {                                             \

@@ -5,8 +5,8 @@
  *
  *   fused(a, b, c)                 a * b + c, rounded once
  *   greater(a, b), lesser(a, b)    a > b ? a : b, and a < b ? a : b
- *   rounded(x), to_ints(x)         the nearest whole number; below INT32_MIN, that
- *   greater_bytes(a, b)
+ *   rounded(x), to_ints(x)         the nearest whole number, for to_ints at least INT32_MIN
+ *   greater_bytes(a, b), lesser_bytes(a, b)
  *   load_some(from, count), store_some(to, x, count)      words of four bytes
  *   load_codes(from, count)        one byte into each lane
  *   store_piece(to, x, size, index, count)     the start of piece `index`, of `size` bytes each

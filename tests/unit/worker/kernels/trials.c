@@ -123,18 +123,21 @@ static int32_t *offsets(bf_trial *t, size_t n, size_t gap)
     return at;
 }
 
-/* Leaves `a` unset, and returns the greatest offset. */
-static size_t draw_patches(bf_trial *t, bf_patches *a, size_t steps, size_t row_gap,
-                           size_t step_gap)
+/* Leaves `a` unset. */
+static void draw_patches(bf_trial *t, bf_patches *a, size_t steps, size_t row_gap, size_t step_gap)
 {
-    a->row_count = below(t, one_in(t, 4) ? 60 : 20);
+    a->row_count = below(t, one_in(t, 20) ? 300 : one_in(t, 3) ? 100 : 20);
     a->step_count = steps;
     a->rows = offsets(t, a->row_count, row_gap);
     a->steps = offsets(t, steps, step_gap);
+}
+
+static size_t last_offset(const bf_patches *a)
+{
     int32_t row = 0, step = 0;
     for (size_t i = 0; i < a->row_count; i++)
         row = BF_MAX(row, a->rows[i]);
-    for (size_t s = 0; s < steps; s++)
+    for (size_t s = 0; s < a->step_count; s++)
         step = BF_MAX(step, a->steps[s]);
     return (size_t)row + (size_t)step;
 }
@@ -160,7 +163,7 @@ static size_t draw_panels(bf_trial *t, bf_panels *b, size_t steps, size_t step_s
     b->columns = draw_columns(t);
     size_t panels = BF_CEIL_DIV(b->columns, BF_PANEL);
     bool packed = one_in(t, 2);
-    b->step_stride = packed ? step_size : panels * step_size + below(t, 3) * 5;
+    b->step_stride = packed ? step_size : panels * step_size + below(t, 3) * 333;
     b->panel_stride = packed ? steps * step_size : step_size;
     if (panels == 0 || steps == 0)
         return 0;
@@ -210,12 +213,13 @@ static size_t draw_int_output(bf_trial *t, bf_int_output *out, size_t rows, size
         return size;
     int32_t *bias = array(t, readable * sizeof *bias);
     float *scales = floats_within(t, readable, -10 / typical, 200 / typical);
+    float odd_scale = one_in(t, 2) ? 0.5F : one_in(t, 2) ? 1 : 1e6F;
     for (size_t j = 0; j < readable; j++) {
         bias[j] = (int32_t)between(t, -typical, typical);
         if (one_in(t, 16))
             bias[j] = one_in(t, 2) ? INT32_MAX : INT32_MIN;
         if (one_in(t, 8))
-            scales[j] = one_in(t, 2) ? 0.5F : 1e6F;
+            scales[j] = one_in(t, 4) ? -odd_scale : odd_scale;
     }
     out->bias = bias;
     out->scales = scales;
@@ -239,11 +243,22 @@ static void try_gemm_f32(bf_trial *t)
     bf_patches a;
     bf_panels b;
     bf_float_output out;
-    a.a = draw_float_input(t, draw_patches(t, &a, draw_depth(t), 16, 1) + 1);
+    draw_patches(t, &a, draw_depth(t), 16, 1);
+    a.a = draw_float_input(t, last_offset(&a) + 1);
     b.b = floats_within(t, draw_panels(t, &b, a.step_count, BF_PANEL), -2, 2);
     size_t count = draw_float_output(t, &out, a.row_count, b.columns, 0);
     t->kernels->gemm_f32(&a, &b, &out);
     digest_floats(t, out.c, count);
+}
+
+/* A convolution's steps: runs of neighbours, all of one length. */
+static void regular_steps(bf_trial *t, bf_patches *a)
+{
+    int32_t *steps = array(t, a->step_count * sizeof *steps);
+    size_t run = 2 + below(t, 12);
+    for (size_t s = 0; s < a->step_count; s++)
+        steps[s] = (int32_t)(s / run % 30 * 70 + s % run * BF_QUAD);
+    a->steps = steps;
 }
 
 static void try_gemm_u8(bf_trial *t)
@@ -253,7 +268,10 @@ static void try_gemm_u8(bf_trial *t)
     bf_patches a;
     bf_panels b;
     bf_int_output out;
-    a.a = bytes_within(t, draw_patches(t, &a, draw_depth(t), 16, BF_QUAD) + BF_QUAD, 0, top);
+    draw_patches(t, &a, draw_depth(t), 16, BF_QUAD);
+    if (one_in(t, 2))
+        regular_steps(t, &a);
+    a.a = bytes_within(t, last_offset(&a) + BF_QUAD, 0, top);
     size_t weights = draw_panels(t, &b, a.step_count, (size_t)BF_PANEL * BF_QUAD);
     b.b = bytes_within(t, weights, bottom, -bottom - 1);
     size_t size = draw_int_output(t, &out, a.row_count, b.columns, BF_ROUND_UP(b.columns, BF_PANEL),
@@ -271,7 +289,8 @@ static void try_gemm_u8(bf_trial *t)
 static size_t draw_windows(bf_trial *t, bf_patches *a, size_t channels)
 {
     size_t taps = draw_taps(t), stride = one_in(t, 3) ? 2 : 1;
-    return draw_patches(t, a, taps, stride * channels, channels) + channels;
+    draw_patches(t, a, taps, stride * channels, channels);
+    return last_offset(a) + channels;
 }
 
 static void try_depthwise_f32(bf_trial *t)

@@ -20,7 +20,7 @@ typedef struct {
     bool approximate; /* its formula does not fix every bit */
 } bf_trial_kind;
 
-enum { BF_TRIAL_KINDS = 13, BF_TRIAL_SEEDS = 600 };
+enum { BF_TRIAL_KINDS = 13, BF_TRIAL_SEEDS = 1500 };
 extern const bf_trial_kind bf_trial_kinds[BF_TRIAL_KINDS];
 
 /* All NaNs digest alike. */
