@@ -188,7 +188,7 @@ static bf_status seek_named_rows(table *t, bool *found, bf_error *err)
 {
     for (int row = 0; !*found && *t->csv.rest; row++) {
         BF_TRY(bf_csv_next(&t->csv, err));
-        if (t->csv.count < 2)
+        if (t->csv.count < 2 && t->label_column == NO_COLUMN)
             continue;
         t->file_column = find_file_column(t, t->label_column);
         *found = t->file_column != NO_COLUMN;
@@ -203,11 +203,12 @@ static bf_status seek_ordered_rows(table *t, bool *found, bf_error *err)
 {
     for (int row = 0; !*found && *t->csv.rest && row < MAX_PREAMBLE; row++) {
         BF_TRY(bf_csv_next(&t->csv, err));
-        int column;
-        bool numbered = find_numbers(t, &column) > 0;
-        *found = numbered && (t->label_column != NO_COLUMN || t->csv.count == 1);
-        if (!numbered && find_label_heading(&t->csv) != NO_COLUMN)
-            t->label_column = find_label_heading(&t->csv);
+        int column, heading = find_label_heading(&t->csv);
+        if (heading != NO_COLUMN && (t->label_column == NO_COLUMN || t->csv.count > 1))
+            t->label_column = heading;
+        else
+            *found = t->label_column != NO_COLUMN ||
+                     (t->csv.count == 1 && find_numbers(t, &column) == 1);
     }
     return BF_OK;
 }
