@@ -154,6 +154,9 @@ bf_status bf_problem_search(bf_problem *problem, const bf_search_request *reques
                             bf_error *err)
 {
     BF_TRY(bf_search_check_budgets(problem->net, &request->options.budgets, err));
+    bf_data_require_finite(problem->data);
+    if (problem->validation)
+        bf_data_require_finite(problem->validation);
     const volatile sig_atomic_t *interrupted = bf_program_catch_signals();
     bf_subject subject;
     BF_TRY(identify(problem, &run->arena, &subject, err));

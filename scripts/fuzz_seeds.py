@@ -1,0 +1,48 @@
+"""Writes small valid files for the fuzzers to start from, in a subfolder for each target."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+def write_arrays(folder: Path) -> None:
+    for dtype in ["<f4", ">f8", "u1", "?"]:
+        array = np.arange(24).reshape(2, 3, 4).astype(dtype)
+        name = array.dtype.name
+        np.save(folder / f"{name}.npy", array)
+        np.save(folder / f"{name}-fortran.npy", np.asfortranarray(array))
+        np.savez(folder / f"{name}.npz", a=array, b=array[0, 0, 0])
+        np.savez_compressed(folder / f"{name}-compressed.npz", a=np.asfortranarray(array))
+
+
+def write_images(folder: Path) -> None:
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for mode in ["L", "RGB", "CMYK"]:
+        picture.convert(mode).save(folder / f"{mode}.jpg", exif=exif)
+    picture.save(folder / "progressive.jpg", progressive=True)
+    for mode in ["1", "L", "LA", "P", "RGB", "RGBA"]:
+        picture.convert(mode).save(folder / f"{mode}.png", exif=exif)
+
+
+def write_tables(folder: Path) -> None:
+    (folder / "named.csv").write_text('file,label\n"1.png",3\na/x.jpg,0\r\nb\\x,-1\n')
+    (folder / "ordered.csv").write_text("id;class\n0;1.0\n1;2\n2;0\n")
+
+
+def main() -> None:
+    for target, write in {
+        "array": write_arrays,
+        "image": write_images,
+        "labels": write_tables,
+    }.items():
+        folder = Path(sys.argv[1]) / target
+        folder.mkdir(parents=True, exist_ok=True)
+        write(folder)
+
+
+if __name__ == "__main__":
+    main()
