@@ -11,5 +11,6 @@ extern const bf_command bf_show_command;
 extern const bf_command bf_export_command;
 extern const bf_command bf_eval_command;
 extern const bf_command bf_inspect_command;
+extern const bf_command bf_report_command;
 
 #endif

@@ -46,7 +46,7 @@ static bf_status open_point(const eval_args *args, const bf_call *call, evaluati
     bf_run *run = &self->run;
     BF_TRY(bf_run_open(args->run, run, err));
     if (args->outputs)
-        BF_TRY(bf_guard_run(run, args->outputs, err));
+        BF_TRY(bf_guard_run(run, args->outputs, NULL, err));
     bf_model_identity model;
     BF_TRY(bf_model_identify(call->operand, &model, err));
     if (!bf_model_identity_equal(&model, &run->subject.model))

@@ -89,7 +89,7 @@ static bf_status export_point(const export_args *args, const bf_call *call, bf_r
     const bf_export_format *format;
     BF_TRY(find_format(args->format, &format, err));
     BF_TRY(bf_run_open(call->operand, run, err));
-    BF_TRY(bf_guard_run(run, args->output, err));
+    BF_TRY(bf_guard_run(run, args->output, NULL, err));
     const char *id = args->point;
     if (!id)
         BF_TRY(choose_point(args, run, &id, err));

@@ -48,9 +48,9 @@ static bool is_own_file(const bf_run *run, const char *path)
                       bf_store_owns(name));
 }
 
-bf_status bf_guard_run(const bf_run *run, const char *path, bf_error *err)
+bf_status bf_guard_run(const bf_run *run, const char *path, const char *allowed, bf_error *err)
 {
-    if (is_own_file(run, path))
+    if (is_own_file(run, path) && !(allowed && strcmp(basename(path), allowed) == 0))
         return refuse(path, "one of the run's own files", err);
     return holds_model(run, path) ? refuse(path, "the float model that was searched", err) : BF_OK;
 }

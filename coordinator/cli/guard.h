@@ -4,8 +4,9 @@
 
 #include "coordinator/store/run.h"
 
-/* Refuses a path that holds the run's source model, or is one of the run's own files. */
-bf_status bf_guard_run(const bf_run *run, const char *path, bf_error *err);
+/* Refuses a path that holds the run's source model, or is one of the run's own files other than
+ * `allowed`, which may be NULL. */
+bf_status bf_guard_run(const bf_run *run, const char *path, const char *allowed, bf_error *err);
 
 /* Refuses a path that is the same file as `input`, which may be NULL. `role` is such as "the data".
  */

@@ -1,9 +1,11 @@
 #include <assert.h>
 
 #include "common/base/clock.h"
+#include "common/base/text.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/problem.h"
 #include "coordinator/cli/summary.h"
+#include "coordinator/report/report.h"
 
 enum { SUMMARY_ROWS = 12, MAX_POINTS = 10000, MAX_THREADS = 4096 };
 
@@ -46,7 +48,15 @@ static bf_status search(const search_args *args, const bf_call *call, bf_problem
         bf_error_format(err, "%s; finished work is kept in %s, and the same command resumes it",
                         err->message, request.folder);
     BF_TRY(status);
-    return bf_summary_write(run, SUMMARY_ROWS, call, err);
+    const char *report = bf_run_path(run, BF_REPORT_FILE);
+    if (!report)
+        return BF_NO_MEMORY(err);
+    BF_TRY(bf_report_write(run, report, err));
+    BF_TRY(bf_summary_write(run, SUMMARY_ROWS, call, err));
+    bf_buffer_printf(call->out, "or compare the points in a browser: ");
+    bf_text_printable(call->out, report);
+    bf_buffer_printf(call->out, "\n");
+    return BF_OK;
 }
 
 static bf_status run_search(const void *args, const bf_call *call, bf_error *err)

@@ -135,6 +135,13 @@ void bf_run_close(bf_run *run)
     *run = (bf_run){0};
 }
 
+const char *bf_run_path(bf_run *run, const char *name)
+{
+    const char *folder = bf_store_folder(run->store);
+    bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
+    return bf_arena_printf(&run->arena, "%s%s%s", folder, has_slash ? "" : "/", name);
+}
+
 /* Leaves out the offered widths, so that one quantized model has one id in any search. */
 static bf_status hash_content(const bf_net *net, const bf_point *point, bf_hash *out, bf_error *err)
 {
@@ -206,7 +213,7 @@ static bf_status save_portable(bf_run *run, const bf_graph *portable, bf_hash *h
 
 static bf_status write_frontier_file(bf_run *run, bf_error *err)
 {
-    char *path = bf_arena_printf(&run->arena, "%s/" BF_FRONTIER_FILE, bf_store_folder(run->store));
+    const char *path = bf_run_path(run, BF_FRONTIER_FILE);
     bf_buffer text = {0};
     bf_frontier_write(run, &text);
     bf_status status =

@@ -37,6 +37,9 @@ bf_status bf_run_claim(const char *folder, const bf_subject *subject, bf_run *ru
 /* Needed after either of those, even if it failed. */
 void bf_run_close(bf_run *run);
 
+/* The path of a file in the run's folder, or NULL when memory runs out. */
+const char *bf_run_path(bf_run *run, const char *name);
+
 typedef struct {
     const char *model_name;
     const bf_graph *portable;
