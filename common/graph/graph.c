@@ -192,6 +192,18 @@ void bf_node_remove_attr(bf_node *node, const char *name)
     node->attr_count = kept;
 }
 
+void bf_node_rewire(bf_node *node, int from, int to)
+{
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i] == from)
+            node->inputs[i] = to;
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        if (node->outputs[i] == from)
+            node->outputs[i] = to;
+    }
+}
+
 bf_status bf_graph_set_input(bf_graph *graph, int node, int index, int value, bf_error *err)
 {
     bf_node *target = &graph->nodes[node];

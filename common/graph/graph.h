@@ -89,6 +89,9 @@ bf_status bf_graph_set_attr(bf_graph *graph, int node, const bf_attr *attr, bf_e
 
 void bf_node_remove_attr(bf_node *node, const char *name);
 
+/* Replaces a value among the node's inputs and outputs. */
+void bf_node_rewire(bf_node *node, int from, int to);
+
 /* Sets input `index` of the node, adding absent ones before it as needed. */
 bf_status bf_graph_set_input(bf_graph *graph, int node, int index, int value, bf_error *err);
 

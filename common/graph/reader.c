@@ -209,18 +209,8 @@ static bf_status open_subgraph(bf_reader *r, const scope *outer, const Onnx__Att
     }
     BF_TRY(define_outputs(r, &s, proto->n_node, proto->node, NULL, err));
     BF_TRY(read_nodes(r, &s, proto->n_node, proto->node, err));
-    for (size_t i = 0; i < proto->n_output; i++) {
-        int value;
-        BF_TRY(resolve_output(r, &s, proto->output[i], &value, err));
-        sub->outputs[i] = value;
-        /* A subgraph cannot hand back an outer value directly. */
-        if (bf_graph_constant(r->graph, value) ||
-            bf_names_find(&s.names, proto->output[i]->name) < 0) {
-            BF_TRY(
-                bf_graph_add_value(r->graph, proto->output[i]->name, NULL, &sub->outputs[i], err));
-            BF_TRY(add_identity(r->graph, value, sub->outputs[i], err));
-        }
-    }
+    for (size_t i = 0; i < proto->n_output; i++)
+        BF_TRY(resolve_output(r, &s, proto->output[i], &sub->outputs[i], err));
     r->depth--;
     return BF_OK;
 }
@@ -247,21 +237,42 @@ static bf_status redeclare(bf_reader *r, size_t count, const int *values,
     return BF_OK;
 }
 
-/* Adds to `owner` what the subgraph reads and does not make. */
-static bf_status add_captures(bf_reader *r, const subgraph *sub, bf_node *owner, bf_error *err)
+static bf_status list_own_values(bf_reader *r, const subgraph *sub, bf_names *own, bf_error *err)
 {
     const bf_graph *graph = r->graph;
-    bf_names seen = {0};
     for (size_t i = 0; i < sub->proto.n_input; i++)
-        BF_TRY(bf_names_set(&seen, &r->scratch, graph->values[sub->inputs[i]].name, 0, err));
+        BF_TRY(bf_names_set(own, &r->scratch, graph->values[sub->inputs[i]].name, 0, err));
     for (int n = sub->first_node; n < graph->node_count; n++) {
         const bf_node *node = &graph->nodes[n];
         for (int i = 0; i < node->output_count; i++) {
             if (node->outputs[i] != BF_NONE)
                 BF_TRY(
-                    bf_names_set(&seen, &r->scratch, graph->values[node->outputs[i]].name, 0, err));
+                    bf_names_set(own, &r->scratch, graph->values[node->outputs[i]].name, 0, err));
         }
     }
+    return BF_OK;
+}
+
+/* A subgraph cannot hand back an outer value directly. */
+static bf_status make_outputs_own(bf_reader *r, subgraph *sub, const bf_names *own, bf_error *err)
+{
+    for (size_t i = 0; i < sub->proto.n_output; i++) {
+        int value = sub->outputs[i];
+        const char *name = r->graph->values[value].name;
+        if (bf_names_find(own, name) >= 0)
+            continue;
+        BF_TRY(bf_graph_add_value(r->graph, name, NULL, &sub->outputs[i], err));
+        r->graph->values[sub->outputs[i]].tensor.dtype = r->graph->values[value].tensor.dtype;
+        BF_TRY(add_identity(r->graph, value, sub->outputs[i], err));
+    }
+    return BF_OK;
+}
+
+/* Adds to `owner` what the subgraph reads, besides the values already `seen`. */
+static bf_status add_captures(bf_reader *r, const subgraph *sub, bf_names seen, bf_node *owner,
+                              bf_error *err)
+{
+    const bf_graph *graph = r->graph;
     for (int n = sub->first_node; n < graph->node_count; n++) {
         for (int i = 0; i < bf_node_read_count(&graph->nodes[n]); i++) {
             int value = bf_node_read(&graph->nodes[n], i);
@@ -278,11 +289,14 @@ static bf_status close_subgraph(bf_reader *r, subgraph *sub, bf_node *owner, bf_
                                 bf_error *err)
 {
     Onnx__GraphProto *proto = &sub->proto;
+    bf_names own = {0};
+    BF_TRY(list_own_values(r, sub, &own, err));
+    BF_TRY(make_outputs_own(r, sub, &own, err));
     proto->n_initializer = proto->n_value_info = proto->n_quantization_annotation = 0;
     BF_TRY(redeclare(r, proto->n_input, sub->inputs, &proto->input, err));
     BF_TRY(redeclare(r, proto->n_output, sub->outputs, &proto->output, err));
     BF_TRY(bf_proto_write_nodes(r->graph, sub->first_node, &r->scratch, proto, err));
-    BF_TRY(add_captures(r, sub, owner, err));
+    BF_TRY(add_captures(r, sub, own, owner, err));
     r->graph->node_count = sub->first_node;
     sub->attr.g = proto;
     return bf_proto_pack(&sub->attr.base, &r->scratch, out, err);
@@ -516,6 +530,25 @@ static bf_status reopen(bf_reader *r, const bf_attr *attr, subgraph *sub, bf_err
     return open_subgraph(r, &(scope){.prefix = ""}, proto, sub, err);
 }
 
+/* Lets the nodes from `first` on make `to` in place of `from`, if they make it and no subgraph of
+ * theirs reads it. */
+static bool redirect(bf_graph *graph, int first, int from, int to)
+{
+    bool made = false;
+    for (int n = first; n < graph->node_count; n++) {
+        const bf_node *node = &graph->nodes[n];
+        for (int i = 0; i < node->output_count; i++)
+            made |= node->outputs[i] == from;
+        for (int i = 0; i < node->capture_count; i++) {
+            if (node->captures[i] == from)
+                return false;
+        }
+    }
+    for (int n = first; made && n < graph->node_count; n++)
+        bf_node_rewire(&graph->nodes[n], from, to);
+    return made;
+}
+
 static bf_status inline_subgraph(bf_reader *r, int index, const char *attribute, bf_error *err)
 {
     bf_graph *graph = r->graph;
@@ -530,8 +563,17 @@ static bf_status inline_subgraph(bf_reader *r, int index, const char *attribute,
                        node.name, attribute);
     graph->nodes[index].output_count = 0;
     for (int i = 0; i < node.output_count; i++) {
-        if (node.outputs[i] != BF_NONE)
-            BF_TRY(add_identity(graph, sub.outputs[i], node.outputs[i], err));
+        int from = sub.outputs[i], to = node.outputs[i];
+        if (to == BF_NONE)
+            continue;
+        if (!redirect(graph, sub.first_node, from, to)) {
+            BF_TRY(add_identity(graph, from, to, err));
+            continue;
+        }
+        for (int later = i + 1; later < node.output_count; later++) {
+            if (sub.outputs[later] == from)
+                sub.outputs[later] = to;
+        }
     }
     return BF_OK;
 }

@@ -19,6 +19,10 @@
 bf_status bf_model_load(const char *path, const bf_kernels *kernels, const bf_log *log,
                         bf_graph **out, bf_hash *sha256, bf_error *err);
 
+/* The same for a graph that has been read already, which it takes over, even on failure. */
+bf_status bf_model_prepare(bf_graph *graph, const bf_kernels *kernels, const bf_log *log,
+                           bf_graph **out, bf_error *err);
+
 /* Makes the engine's graph for one run on inputs of the given shapes (one for each of the portable
  * graph's). Shape arithmetic is folded away, every value has a type and a shape, and float inputs
  * and outputs are float32. Nothing is renamed.
@@ -28,5 +32,10 @@ bf_status bf_model_load(const char *path, const bf_kernels *kernels, const bf_lo
 bf_status bf_model_specialise(const bf_graph *portable, const bf_shape *shapes,
                               const bf_kernels *kernels, const bf_log *log, bf_graph **out,
                               bf_error *err);
+
+/* The value of the portable graph that one of the engine's graph stands for, or BF_NONE. It has the
+ * same name, except that an input or output of another float type has a float32 twin behind a
+ * Cast. */
+int bf_model_find_value(const bf_graph *portable, const char *name);
 
 #endif
