@@ -11,7 +11,7 @@ packages_of() {
         libzip-dev libturbojpeg-dev|libturbojpeg0-dev libspng-dev' ;;
     python) echo 'python3 python3-venv ca-certificates' ;;
     deb) echo 'dpkg-dev binutils' ;;
-    test) echo 'check git' ;;
+    test) echo 'check git time' ;;
     lint) echo 'check clang-format clang-tidy shellcheck' ;;
     neon) echo 'gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user' ;;
     fuzz) echo 'clang libclang-rt-dev' ;;

@@ -1,0 +1,25 @@
+# `make install` and `make uninstall` take PREFIX and DESTDIR. `make deb` leaves a package in $(BUILD).
+.PHONY: install uninstall deb build-deb
+PREFIX ?= /usr/local
+INSTALL_ROOT = $(DESTDIR)$(PREFIX)
+PROGRAMS = bitfront bitfront-worker
+
+install: all
+	install -D -m 755 -t "$(INSTALL_ROOT)/bin" $(addprefix $(BUILD)/,$(PROGRAMS))
+	install -D -m 644 -t "$(INSTALL_ROOT)/share/doc/bitfront" LICENSE $(wildcard README.md)
+	install -D -m 644 -t "$(INSTALL_ROOT)/share/doc/bitfront/docs" $(wildcard docs/*.*)
+	install -D -m 644 -t "$(INSTALL_ROOT)/share/doc/bitfront/examples" $(wildcard examples/*.*)
+
+uninstall:
+	rm -f $(foreach program,$(PROGRAMS),"$(INSTALL_ROOT)/bin/$(program)")
+	rm -rf "$(INSTALL_ROOT)/share/doc/bitfront"
+
+deb:
+	@$(SETUP) build deb
+	@$(MAKE) $(AFTER_SETUP) build-deb
+
+DEB_ROOT = $(BUILD)/deb/debian/bitfront
+build-deb: all
+	@rm -rf $(BUILD)/deb
+	@$(MAKE) --no-print-directory --silent install DESTDIR=$(DEB_ROOT) PREFIX=/usr
+	@scripts/package-deb.sh $(BUILD)/deb $(BUILD)
