@@ -106,7 +106,7 @@ static float finish_power(float base, float exponent, float magnitude)
 static void general_power(const bf_kernels *kernels, size_t n, const float *x, size_t x_step,
                           const float *exponent, size_t exponent_step, float *y)
 {
-    float t[BLOCK];
+    float t[BLOCK] = {0};
     for (size_t i = 0; i < n; i++)
         t[i] = fabsf(x[i * x_step]);
     kernels->unary[BF_LOG](n, t, t);
