@@ -10,6 +10,7 @@ typedef struct {
     const char *b;
     size_t panel_stride, step_stride;
     size_t column, width, vectors;
+    size_t to_next; /* the distance to the next strip, or 0 unless that is as wide */
 } strip;
 
 BF_INLINE strip strip_at(const bf_panels *b, size_t element_size, size_t column)
@@ -18,19 +19,33 @@ BF_INLINE strip strip_at(const bf_panels *b, size_t element_size, size_t column)
     while (vectors > needed)
         vectors /= 2;
     size_t panel_stride = b->panel_stride * element_size;
-    return (strip){.b = (const char *)b->b + column / BF_PANEL * panel_stride +
-                        column % BF_PANEL * 4,
-                   .panel_stride = panel_stride,
-                   .step_stride = b->step_stride * element_size,
-                   .column = column,
-                   .width = BF_MIN(left, vectors * LANES),
-                   .vectors = vectors};
+    return (strip){
+        .b = (const char *)b->b + column / BF_PANEL * panel_stride + column % BF_PANEL * 4,
+        .panel_stride = panel_stride,
+        .step_stride = b->step_stride * element_size,
+        .column = column,
+        .width = BF_MIN(left, vectors * LANES),
+        .vectors = vectors,
+        .to_next = left >= 2 * vectors * LANES ? vectors * LANES / BF_PANEL * panel_stride : 0};
 }
 
 /* Vector `v` of the step that starts at `step`. */
 BF_INLINE ints load_weights(const strip *b, const char *step, size_t v)
 {
     return load(step + v * LANES / BF_PANEL * b->panel_stride + v * LANES % BF_PANEL * 4);
+}
+
+/* Where B is large, the first tile of each strip would wait for memory. So as the tiles pass over
+ * one strip, they take turns to request the panels of the next. Gives the distance to request. */
+BF_INLINE size_t look_ahead(const strip *b, size_t tile)
+{
+    return b->to_next ? b->to_next + tile % (MOST_VECTORS * LANES / BF_PANEL) * b->panel_stride : 0;
+}
+
+BF_INLINE void request(const char *address, size_t vectors)
+{
+    if (vectors == MOST_VECTORS)
+        __builtin_prefetch(address, 0, 2);
 }
 
 /* Calls tile(arguments, row, rows) over the rows from `first`, with `rows` a constant. */
