@@ -24,6 +24,9 @@ void bf_solver_free(bf_solver *solver);
 bf_status bf_solver_solve(bf_solver *solver, const bf_usage *budgets, uint8_t *plan, bool *exact,
                           bf_error *err);
 
+/* After a solve that succeeded: no plan within its budgets costs less than this. */
+double bf_solver_bound(const bf_solver *solver);
+
 /* Writes a plan that the space allows with the least of one figure. BF_INFEASIBLE when the links
  * allow none. */
 bf_status bf_solver_least(const bf_space *space, bf_figure figure, uint8_t *plan, bf_error *err);
