@@ -1,0 +1,26 @@
+# `make test-models` checks large real models. It downloads them and takes long, so CI leaves it out.
+# PYTEST_OPTIONS='-k float' runs only the quick part, which needs no search.
+.PHONY: models test-models
+
+MODELS ?= $(BUILD)/models
+MODELS_VENV = $(BUILD)/models-venv
+
+# `make models MODELS_PYTHON=/path/to/python` uses an interpreter that has the requirements already.
+ifndef MODELS_PYTHON
+MODELS_PYTHON = $(MODELS_VENV)/bin/python
+MODELS_INSTALLED = $(MODELS_VENV)/installed
+endif
+
+$(MODELS_VENV)/installed: scripts/requirements-models.txt
+	@$(SETUP) python
+	@echo "Installing PyTorch and the model hub's client into $(@D)"
+	@$(HOST_PYTHON) -m venv --clear $(@D)
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+models: $(MODELS_INSTALLED)
+	$(MODELS_PYTHON) scripts/fetch_models.py $(MODELS)
+
+test-models: all models
+	@$(if $(VENV),$(MAKE) --no-print-directory $(VENV))
+	BUILD=$(BUILD) MODELS=$(MODELS) $(PYTHON) -m pytest tests/models $(PYTEST_OPTIONS)
