@@ -91,7 +91,7 @@ typedef struct {
     float *codes, *errors, *losses;
 } bf_round_row;
 
-/* Of the finite values; `low` and `high` start at +-infinity and are updated. */
+/* Of the finite values, with -0 below 0; `low` and `high` start at +-infinity and are updated. */
 typedef struct {
     float low, high;
     int64_t nans, infinities;

@@ -158,7 +158,7 @@ static void depthwise_f32(const bf_patches *a, size_t channels, const float *wei
             start_floats(out, i, channel, width, sums);
             for (size_t s = 0; s < a->step_count; s++) {
                 const float *x = (const float *)a->a + a->rows[i] + a->steps[s] + channel;
-                EACH_COLUMN (j, BF_PANEL)
+                EACH (j, width)
                     sums[j] = fmaf(x[j], weights[s * channels + channel + j], sums[j]);
             }
             finish_floats(out, i, channel, width, sums);
@@ -168,11 +168,9 @@ static void depthwise_f32(const bf_patches *a, size_t channels, const float *wei
 
 static size_t pack_depthwise(size_t taps, size_t channels, const int8_t *weights, void *packed)
 {
-    if (packed) {
+    if (packed)
         memcpy(packed, weights, taps * channels);
-        memset((char *)packed + taps * channels, 0, BF_PANEL);
-    }
-    return taps * channels + BF_PANEL;
+    return taps * channels;
 }
 
 static void depthwise_u8(const bf_patches *a, size_t channels, const void *packed,
@@ -185,7 +183,7 @@ static void depthwise_u8(const bf_patches *a, size_t channels, const void *packe
             for (size_t s = 0; s < a->step_count; s++) {
                 const uint8_t *x = (const uint8_t *)a->a + a->rows[i] + a->steps[s] + channel;
                 const int8_t *w = (const int8_t *)packed + s * channels + channel;
-                EACH_COLUMN (j, BF_PANEL)
+                EACH (j, width)
                     sums[j] += (uint32_t)(x[j] * w[j]);
             }
             finish_integers(out, i, channel, width, sums);

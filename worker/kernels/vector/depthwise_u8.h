@@ -12,16 +12,16 @@ enum { USUAL_TAPS = 9, QUAD_BYTES = BF_QUAD * VECTOR_BYTES };
 
 /* What all rows share, for one vector of channels. */
 typedef struct {
+    ints start[4];
+    floats scales[4];
+    /* The usual case has copies of its weights and steps here, which can stay in registers. */
+    ints usual_weights[BF_ROUND_UP(USUAL_TAPS, BF_QUAD)];
+    coder codes;
     bf_patches a;
     bf_int_output out;
     const int8_t *weights;
     size_t channel, width;
-    ints start[4];
-    floats scales[4];
-    coder codes;
-    /* For the usual case, copies that can stay in registers. */
     int32_t usual_steps[USUAL_TAPS];
-    ints usual_weights[BF_ROUND_UP(USUAL_TAPS, BF_QUAD)];
 } channel_block;
 
 BF_INLINE bool rows_share_vectors(size_t channels)

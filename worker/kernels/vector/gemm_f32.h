@@ -40,11 +40,11 @@ BF_INLINE void float_tile(const bf_patches *a, const strip *b, const bf_float_ou
 static __attribute__((noinline)) void float_strip(bf_patches a, strip b, bf_float_output out)
 {
     if (b.vectors == MOST_VECTORS)
-        FOR_TILES(0, a.row_count, FLOAT_ROWS(MOST_VECTORS), float_tile, &a, &b, &out, MOST_VECTORS);
+        FOR_TILES(a.row_count, FLOAT_ROWS(MOST_VECTORS), float_tile, &a, &b, &out, MOST_VECTORS);
     else if (b.vectors == 1)
-        FOR_TILES(0, a.row_count, FLOAT_ROWS(1), float_tile, &a, &b, &out, 1);
+        FOR_TILES(a.row_count, FLOAT_ROWS(1), float_tile, &a, &b, &out, 1);
     else if (MOST_VECTORS > 2)
-        FOR_TILES(0, a.row_count, FLOAT_ROWS(2), float_tile, &a, &b, &out, 2);
+        FOR_TILES(a.row_count, FLOAT_ROWS(2), float_tile, &a, &b, &out, 2);
 }
 
 /* A deep strip goes in parts that fit in cache. Sums wait in the output, which changes no bit. */

@@ -111,48 +111,52 @@ BF_INLINE void write_tile(const int_strip *job, size_t vectors, size_t row, size
         write_codes(job, vectors, at, rows, sums, dense, false);
 }
 
-BF_INLINE void int_tile(const int_strip *job, size_t vectors, bool dense, size_t row, size_t rows)
+/* Does as many whole tiles as fit from `row` on, and returns the first row left. */
+BF_INLINE size_t run_tiles(const int_strip *shared, size_t vectors, size_t rows, bool dense,
+                           size_t row)
 {
-    ints sums[MOST_ROWS * MOST_VECTORS];
-    multiply_tile(job, vectors, row, rows, sums);
-    write_tile(job, vectors, row, rows, sums, dense);
-}
-
-/* A strip's rows go to three functions in turn, from the quickest to the most general. The first
- * two do what they can, and return the first row left. They work on a copy of the job, which
- * stores to the output cannot be suspected of changing. */
-
-/* The set's own, for cases in which it knows better. */
-static size_t run_shortcut(const int_strip *shared);
-
-BF_INLINE size_t dense_tiles(const int_strip *job, size_t vectors, size_t row)
-{
-    for (; row + INT_ROWS(vectors) <= job->a.row_count; row += INT_ROWS(vectors))
-        int_tile(job, vectors, true, row, INT_ROWS(vectors));
+    if (vectors > MOST_VECTORS || rows > INT_ROWS(vectors))
+        return row;
+    const int_strip job = *shared; /* which stores to the output cannot be suspected of changing */
+    for (; row + rows <= job.a.row_count; row += rows) {
+        ints sums[MOST_ROWS * MOST_VECTORS];
+        multiply_tile(&job, vectors, row, rows, sums);
+        write_tile(&job, vectors, row, rows, sums, dense);
+    }
     return row;
 }
 
-static __attribute__((noinline)) size_t run_dense(const int_strip *shared, size_t row)
-{
-    const int_strip job = *shared;
-    if (job.b.vectors == MOST_VECTORS)
-        return dense_tiles(&job, MOST_VECTORS, row);
-    if (MOST_VECTORS > 2 && job.b.vectors == 2)
-        return dense_tiles(&job, 2, row);
-    return dense_tiles(&job, 1, row);
-}
+/* Each shape of tile gets a function to itself, or the compiler runs out of registers. */
+#define TILE_SHAPE(name, vectors, rows, dense)                                                     \
+    static __attribute__((noinline)) size_t name(const int_strip *job, size_t row)                 \
+    {                                                                                              \
+        return run_tiles(job, vectors, rows, dense, row);                                          \
+    }
 
-static __attribute__((noinline)) void run_any(const int_strip *shared, size_t row)
-{
-    const int_strip job = *shared;
-    if (job.b.vectors == MOST_VECTORS)
-        FOR_TILES(row, job.a.row_count, INT_ROWS(MOST_VECTORS), int_tile, &job, MOST_VECTORS,
-                  false);
-    else if (MOST_VECTORS > 2 && job.b.vectors == 2)
-        FOR_TILES(row, job.a.row_count, INT_ROWS(2), int_tile, &job, 2, false);
-    else
-        FOR_TILES(row, job.a.row_count, INT_ROWS(1), int_tile, &job, 1, false);
-}
+#define STRIP_SHAPE(vectors)                                                                       \
+    TILE_SHAPE(dense_by_##vectors, vectors, INT_ROWS(vectors), true)                               \
+    TILE_SHAPE(full_by_##vectors, vectors, INT_ROWS(vectors), false)                               \
+    TILE_SHAPE(four_by_##vectors, vectors, 4, false)                                               \
+    TILE_SHAPE(two_by_##vectors, vectors, 2, false)                                                \
+    TILE_SHAPE(one_by_##vectors, vectors, 1, false)                                                \
+    static void rows_by_##vectors(const int_strip *job, size_t row)                                \
+    {                                                                                              \
+        if (row + INT_ROWS(vectors) <= job->a.row_count)                                           \
+            row = is_dense(job) ? dense_by_##vectors(job, row) : full_by_##vectors(job, row);      \
+        if (INT_ROWS(vectors) > 4 && row + 4 <= job->a.row_count)                                  \
+            row = four_by_##vectors(job, row);                                                     \
+        if (row + 2 <= job->a.row_count)                                                           \
+            row = two_by_##vectors(job, row);                                                      \
+        if (row < job->a.row_count)                                                                \
+            one_by_##vectors(job, row);                                                            \
+    }
+
+STRIP_SHAPE(1)
+STRIP_SHAPE(2)
+STRIP_SHAPE(4)
+
+/* Each set defines this, for cases in which it knows better. Returns the number of rows done. */
+static size_t run_shortcut(const int_strip *shared);
 
 static void load_columns(int_strip *job)
 {
@@ -174,10 +178,12 @@ static void run_int_strip(int_strip *job)
 {
     load_columns(job);
     size_t row = run_shortcut(job);
-    if (row + INT_ROWS(job->b.vectors) <= job->a.row_count && is_dense(job))
-        row = run_dense(job, row);
-    if (row < job->a.row_count)
-        run_any(job, row);
+    if (job->b.vectors == 1)
+        rows_by_1(job, row);
+    else if (job->b.vectors == 2)
+        rows_by_2(job, row);
+    else
+        rows_by_4(job, row);
 }
 
 static coder coder_of_sum(const bf_code_sum *sum)

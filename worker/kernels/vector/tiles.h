@@ -48,10 +48,10 @@ BF_INLINE void request(const char *address, size_t vectors)
         __builtin_prefetch(address, 0, 2);
 }
 
-/* Calls tile(arguments, row, rows) over the rows from `first`, with `rows` a constant. */
-#define FOR_TILES(first, row_count, height, tile, ...)                                             \
+/* Calls tile(arguments, row, rows) over all rows, with `rows` a constant. */
+#define FOR_TILES(row_count, height, tile, ...)                                                    \
     do {                                                                                           \
-        size_t row_ = (first);                                                                     \
+        size_t row_ = 0;                                                                           \
         for (; row_ + (height) <= (row_count); row_ += (height))                                   \
             tile(__VA_ARGS__, row_, height);                                                       \
         if ((height) > 4 && row_ + 4 <= (row_count)) {                                             \

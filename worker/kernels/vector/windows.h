@@ -31,7 +31,7 @@ static void depthwise_f32(const bf_patches *a, size_t channels, const float *wei
 {
     const bf_patches patches = *a;
     const bf_float_output output = *out;
-    FOR_TILES(0, patches.row_count, 4, depthwise_tile, &patches, channels, weights, &output);
+    FOR_TILES(patches.row_count, 4, depthwise_tile, &patches, channels, weights, &output);
 }
 
 static void max_pool_f32(const bf_patches *a, size_t channels, float *out)
