@@ -86,6 +86,17 @@ bf_status bf_file_open_unnamed(const char *folder, int *fd, bf_error *err)
     return BF_OK;
 }
 
+bf_status bf_file_temporary(const char *folder, FILE **out, bf_error *err)
+{
+    const char *chosen = folder ? folder : getenv("TMPDIR");
+    int fd;
+    BF_TRY(bf_file_open_unnamed(chosen && *chosen ? chosen : "/tmp", &fd, err));
+    if ((*out = fdopen(fd, "w+b")))
+        return BF_OK;
+    close(fd);
+    return BF_NO_MEMORY(err);
+}
+
 int bf_file_write_at(int fd, bf_span bytes, int64_t offset)
 {
     for (size_t done = 0; done < bytes.size;) {

@@ -2,6 +2,8 @@
 #ifndef BF_FILE_H
 #define BF_FILE_H
 
+#include <stdio.h>
+
 #include "common/base/buffer.h"
 
 /* Appends a regular file to `out`. One that is missing or over `limit` bytes is bad input. */
@@ -12,6 +14,9 @@ bf_status bf_file_write(const char *path, bf_span bytes, bf_error *err);
 
 /* Opens a file without a name in `folder`, so that not even a crash leaves it behind. */
 bf_status bf_file_open_unnamed(const char *folder, int *fd, bf_error *err);
+
+/* The same as a stream, which the caller closes. A NULL `folder` is TMPDIR, or else /tmp. */
+bf_status bf_file_temporary(const char *folder, FILE **out, bf_error *err);
 
 /* Writes all of `bytes`. Returns 0 or an errno value. */
 int bf_file_write_at(int fd, bf_span bytes, int64_t offset);

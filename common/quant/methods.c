@@ -49,7 +49,7 @@ bf_grid bf_grid_span(double low, double high, int bits, const bf_style *style)
     high = BF_MAX(high, 0);
     if (high == low)
         high = 1;
-    bool centred = style->symmetric && low < 0;
+    bool centred = (style->symmetric && low < 0) || (style->signed_16_bit && bits == 16);
     double scale = centred ? BF_MAX(-low / half, high / (half - 1)) : (high - low) / top;
     bf_grid grid = {.scale = (float)BF_MAX(scale, least_scale)};
     if (style->power_of_two)

@@ -1,7 +1,9 @@
 #include "common/quant/point.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "common/base/util.h"
 #include "common/wire/pack.h"
 
 enum { POINT_FORMAT = 1 };
@@ -53,4 +55,15 @@ bf_status bf_point_unpack(const bf_net *net, bf_span bytes, bf_arena *arena, bf_
         }
     }
     return bf_unpack_end(&in, "a stored point", err);
+}
+
+int bf_point_compare_site(const bf_point *a, const bf_point *b, int site)
+{
+    if (a->bits[site] != b->bits[site])
+        return BF_COMPARE(a->bits[site], b->bits[site]);
+    if (a->grids[site].scale != b->grids[site].scale)
+        return BF_COMPARE(a->grids[site].scale, b->grids[site].scale);
+    if (a->grids[site].zero != b->grids[site].zero)
+        return BF_COMPARE(a->grids[site].zero, b->grids[site].zero);
+    return memcmp(&a->weights[site], &b->weights[site], sizeof(bf_hash));
 }

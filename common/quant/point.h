@@ -43,6 +43,9 @@ void bf_point_pack(const bf_net *net, const bf_point *point, bf_buffer *out);
 bf_status bf_point_unpack(const bf_net *net, bf_span bytes, bf_arena *arena, bf_point *out,
                           bf_error *err);
 
+/* Orders two points by one site; 0 where they quantize it alike. */
+int bf_point_compare_site(const bf_point *a, const bf_point *b, int site);
+
 bf_status bf_qweight_save(const bf_qweight *weight, const bf_blobs *blobs, bf_hash *hash,
                           bf_error *err);
 bf_status bf_qweight_load(const bf_net *net, int site, const bf_blobs *blobs, const bf_hash *hash,

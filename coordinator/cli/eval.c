@@ -163,20 +163,6 @@ static bf_status run_samples(evaluation *self, const bf_log *log, bf_error *err)
     return self->writer ? bf_npz_writer_finish(self->writer, err) : BF_OK;
 }
 
-static void warn_if_raw(const evaluation *self, double top1, const bf_log *log)
-{
-    if (isnan(top1) || self->net->target_count == 0 || !bf_data_looks_raw(self->problem.data))
-        return;
-    const bf_target *target = &self->net->targets[0];
-    const bf_shape *scores = &self->net->graph->values[target->value].tensor.shape;
-    double chance = 1 / (double)scores->dims[target->class_axis];
-    if (top1 < chance + 0.2 * (1 - chance))
-        bf_log_say(log, BF_LOG_WARNING,
-                   "top-1 is %.1f%%, near chance, and 0..255 data went in with no preprocessing; "
-                   "the model probably expects --scale 1/255, and perhaps --mean and --std",
-                   100 * top1);
-}
-
 static void write_result(const eval_args *args, const evaluation *self, bf_score score,
                          bf_buffer *out)
 {
@@ -215,7 +201,7 @@ static bf_status evaluate(const eval_args *args, const bf_call *call, evaluation
         self->samples = BF_MIN(self->samples, (size_t)args->data.samples);
     BF_TRY(run_samples(self, call->log, err));
     bf_score score = bf_evaluator_score(self->evaluator);
-    warn_if_raw(self, score.top1, call->log);
+    bf_data_warn_if_raw(self->problem.data, self->net, score.top1, call->log);
     write_result(args, self, score, call->out);
     return BF_OK;
 }

@@ -222,3 +222,16 @@ bool bf_data_looks_raw(const bf_data *data)
     }
     return false;
 }
+
+void bf_data_warn_if_raw(const bf_data *data, const bf_net *net, double top1, const bf_log *log)
+{
+    if (net->target_count == 0 || !bf_data_looks_raw(data))
+        return;
+    const bf_shape *scores = &net->graph->values[net->targets->value].tensor.shape;
+    double chance = 1 / (double)scores->dims[net->targets->class_axis];
+    if (top1 < chance + 0.2 * (1 - chance))
+        bf_log_say(log, BF_LOG_WARNING,
+                   "top-1 is %.1f%%, near chance, and 0..255 data went in with no preprocessing; "
+                   "the model probably expects --scale 1/255, and perhaps --mean and --std",
+                   100 * top1);
+}

@@ -51,4 +51,7 @@ bf_status bf_data_read(bf_data *data, const bf_net *net, const size_t *indices, 
 /* Whether what has been read so far is 0..255 data that reached a float input unchanged. */
 bool bf_data_looks_raw(const bf_data *data);
 
+/* Warns if it is, and the model's `top1` on it (NAN without labels) is near chance. */
+void bf_data_warn_if_raw(const bf_data *data, const bf_net *net, double top1, const bf_log *log);
+
 #endif

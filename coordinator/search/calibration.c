@@ -1,0 +1,182 @@
+/* Chooses each activation's grids, and finds the tensors that narrow integers cannot hold. */
+#include <stdio.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "common/quant/methods.h"
+#include "coordinator/search/state.h"
+
+enum { MOST_JOBS = 32, LEAST_IN_A_JOB = 4, SCREENING_SAMPLES = 16, MOST_NAMED = 8 };
+
+/* Values this large stand for infinity, as in attention masks. */
+static const float as_good_as_infinite = 1e30F;
+
+/* The nmse from one tensor at 8 bits that counts as ruin. */
+static const double ruinous = 0.003;
+
+typedef struct {
+    int count;
+    bf_histogram *totals, *part;
+} merging;
+
+static bf_status merge(void *user, size_t job, bf_span result, bf_error *err)
+{
+    (void)job;
+    const merging *m = user;
+    bf_reader in = {.rest = result};
+    for (int i = 0; i < m->count; i++) {
+        bf_histogram_unpack(&in, m->part);
+        bf_histogram_merge(&m->totals[i], m->part);
+    }
+    return bf_unpack_end(&in, "a calibration result", err);
+}
+
+static bf_status gather(bf_searching *s, merging *m)
+{
+    bf_jobs jobs = {0};
+    int shards = s->fitting.shard_count;
+    int step = BF_MAX(BF_CEIL_DIV(shards, MOST_JOBS), LEAST_IN_A_JOB);
+    for (int first = 0; m->count > 0 && first < shards; first += step) {
+        bf_samples samples = bf_samples_slice(&s->fitting, first, BF_MIN(first + step, shards));
+        bf_subject subject = bf_samples_subject(s, &samples);
+        bf_buffer spec = {0};
+        bf_calibrate_spec(&subject, &spec);
+        BF_TRY(bf_jobs_add(s, &jobs, &spec, "calibration from shard %d", first + 1));
+    }
+    return bf_jobs_run(s, "calibrating", &jobs, 0, merge, m);
+}
+
+/* A list of tensors for a message. */
+typedef struct {
+    int count;
+    bf_buffer text;
+} names;
+
+static void add_name(names *list, const char *name)
+{
+    if (list->count++ < MOST_NAMED)
+        bf_buffer_printf(&list->text, "%s%s", list->text.size ? ", " : "", name);
+}
+
+static void say(const bf_searching *s, names *list, const char *what)
+{
+    if (list->count > MOST_NAMED)
+        bf_buffer_printf(&list->text, " and %d more", list->count - MOST_NAMED);
+    if (list->count)
+        bf_log_say(s->in->log, BF_LOG_NOTE, "%s: %s", what, bf_buffer_text(&list->text));
+    bf_buffer_clear(&list->text);
+}
+
+static void leave_float(bf_space *space, int site)
+{
+    space->widths[site] = BF_WIDTH(BF_FLOAT_BITS);
+    int kept = 0;
+    for (int i = 0; i < space->link_count; i++) {
+        bool involved = false;
+        for (int j = 0; j < space->links[i].site_count; j++)
+            involved |= space->links[i].sites[j] == site;
+        if (!involved)
+            space->links[kept++] = space->links[i];
+    }
+    space->link_count = kept;
+}
+
+static void report_unbounded(bf_searching *s, const bf_histogram *histograms)
+{
+    names masks = {0}, undefined = {0};
+    long long values = 0;
+    for (int site = s->space.weight_count; site < s->space.site_count; site++) {
+        const bf_histogram *h = &histograms[site - s->space.weight_count];
+        if (h->nans)
+            add_name(&undefined, s->net->sites[site].name);
+        values += h->nans;
+        if (!h->infinities && bf_histogram_magnitude(h) < as_good_as_infinite)
+            continue;
+        leave_float(&s->space, site);
+        add_name(&masks, s->net->sites[site].name);
+    }
+    say(s, &masks,
+        "left unquantized (float), since they hold infinite or huge values, as masks do");
+    char text[128];
+    snprintf(text, sizeof text,
+             "%lld values were not finite (NaN), and are left out of the ranges of", values);
+    say(s, &undefined, text);
+}
+
+static bf_status observe(bf_searching *s, int site, const bf_histogram *histogram)
+{
+    const bf_site *own = &s->net->sites[site];
+    const bf_method *method = bf_method_find(own->style.method);
+    if (!method || !method->observe)
+        return BF_FAIL(s->err, BF_BAD_INPUT, "%s: %s is no observer", own->name, own->style.method);
+    for (int bits = 0; (bits = bf_widths_next(s->space.widths[site], bits)) && bits <= 16;) {
+        bf_option *option = &s->sites[site].at[bits];
+        option->grid = method->observe(histogram, bits, &own->style);
+        option->rounded.loss = bf_grid_loss(histogram, option->grid, bits);
+    }
+    return BF_OK;
+}
+
+static bool may_widen(const bf_searching *s, int site)
+{
+    return s->net->sites[site].may_widen && bf_widths_widest(s->space.widths[site]) == 8;
+}
+
+/* Adds the plan in which sites [first, end) that may widen are at 8 bits and all else is float. */
+static bf_status add_screen(bf_searching *s, int first, int end, uint8_t *plan, bf_candidates *list)
+{
+    memset(plan, BF_FLOAT_BITS, (size_t)s->space.site_count);
+    for (int site = first; site < end; site++)
+        plan[site] = may_widen(s, site) ? 8 : BF_FLOAT_BITS;
+    bf_candidate *candidate;
+    BF_TRY(bf_candidate_create(s, plan, &candidate));
+    return bf_candidates_add(s, list, candidate);
+}
+
+static bf_status offer_wider(bf_searching *s, const bf_histogram *histograms)
+{
+    const int first = s->space.weight_count, end = s->space.site_count;
+    bf_samples samples = bf_samples_head(&s->checking, SCREENING_SAMPLES);
+    bf_candidates together = {0}, alone = {0};
+    uint8_t *plan;
+    BF_ALLOC(s->arena, plan, end, s->err);
+    BF_TRY(add_screen(s, first, end, plan, &together));
+    BF_TRY(bf_candidates_measure(s, "trying 8 bits", &together, &samples, BF_NMSE, 0, NULL));
+    if (together.items[0]->score.error <= ruinous)
+        return BF_OK;
+    for (int site = first; site < end; site++)
+        BF_TRY(add_screen(s, site, site + 1, plan, &alone));
+    BF_TRY(bf_candidates_measure(s, "trying 8 bits tensor by tensor", &alone, &samples, BF_NMSE,
+                                 0.2, NULL));
+    names ruined = {0};
+    bf_status status = BF_OK;
+    for (int site = first; site < end && status == BF_OK; site++) {
+        if (alone.items[site - first]->score.error <= ruinous)
+            continue;
+        s->space.widths[site] |= BF_WIDTH(16) | BF_WIDTH(BF_FLOAT_BITS);
+        add_name(&ruined, s->net->sites[site].name);
+        status = observe(s, site, &histograms[site - first]);
+    }
+    say(s, &ruined, "also offering 16 bits and float, since 8 bits would ruin them");
+    return status;
+}
+
+static bf_status calibrate(bf_searching *s, bf_arena *scratch)
+{
+    merging m = {.count = s->space.site_count - s->space.weight_count};
+    BF_ALLOC(scratch, m.totals, m.count, s->err);
+    BF_ALLOC(scratch, m.part, 1, s->err);
+    BF_TRY(gather(s, &m));
+    report_unbounded(s, m.totals);
+    for (int i = 0; i < m.count; i++)
+        BF_TRY(observe(s, s->space.weight_count + i, &m.totals[i]));
+    return offer_wider(s, m.totals);
+}
+
+bf_status bf_search_calibrate(bf_searching *s)
+{
+    bf_arena scratch = {0};
+    bf_status status = calibrate(s, &scratch);
+    bf_arena_clear(&scratch);
+    return status;
+}

@@ -1,0 +1,153 @@
+/* Has candidates measured: partitioned by shared prefix, each part on each shard of samples. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "coordinator/search/state.h"
+#include "worker/jobs/tally.h"
+
+/* Each job also runs the float model, which costs as much as several candidates. */
+enum { LEAST_IN_A_PART = 48, MOST_IN_A_PART = 256 };
+static const double job_macs = 2e11;
+
+typedef struct {
+    bf_searching *s;
+    int *site_order; /* by the first node that each affects */
+    int count, part_size, part_count;
+    bf_candidate **sorted;
+    size_t tally_size, collected;
+    double *tallies;
+} measuring;
+
+static int by_place(const void *a, const void *b, void *places)
+{
+    int x = *(const int *)a, y = *(const int *)b, *place = places;
+    return place[x] != place[y] ? BF_COMPARE(place[x], place[y]) : BF_COMPARE(x, y);
+}
+
+static bf_status order_sites(measuring *m)
+{
+    const bf_net *net = m->s->net;
+    bf_arena scratch = {0};
+    bf_uses *uses;
+    int *places;
+    BF_ALLOC(m->s->arena, m->site_order, net->space.site_count, m->s->err);
+    BF_ALLOC(m->s->arena, places, net->space.site_count, m->s->err);
+    bf_status status = bf_graph_uses(net->graph, &scratch, &uses, m->s->err);
+    for (int i = 0; status == BF_OK && i < net->space.site_count; i++) {
+        const bf_uses *own = &uses[net->sites[i].value];
+        m->site_order[i] = i;
+        places[i] = i < net->space.weight_count && own->user_count ? own->users[0] : own->producer;
+    }
+    bf_arena_clear(&scratch);
+    qsort_r(m->site_order, (size_t)net->space.site_count, sizeof(int), by_place, places);
+    return status;
+}
+
+static int by_prefix(const void *left, const void *right, void *user)
+{
+    const measuring *m = user;
+    const bf_candidate *a = *(bf_candidate *const *)left, *b = *(bf_candidate *const *)right;
+    int order = 0;
+    for (int i = 0; order == 0 && i < m->s->space.site_count; i++)
+        order = bf_point_compare_site(&a->point, &b->point, m->site_order[i]);
+    return order;
+}
+
+static int part_length(const measuring *m, int part)
+{
+    return BF_MIN(m->part_size, m->count - part * m->part_size);
+}
+
+static bf_status store_part(const measuring *m, int part, bf_hash *hash)
+{
+    const bf_point *points[MOST_IN_A_PART];
+    for (int i = 0; i < part_length(m, part); i++)
+        points[i] = &m->sorted[part * m->part_size + i]->point;
+    bf_buffer bytes = {0};
+    bf_measure_points(m->s->net, points, part_length(m, part), &bytes);
+    bf_status status = bf_buffer_check(&bytes, m->s->err);
+    if (status == BF_OK)
+        status = bf_store_put_scratch(m->s->in->store, bf_buffer_span(&bytes), hash, m->s->err);
+    bf_buffer_clear(&bytes);
+    return status;
+}
+
+typedef struct {
+    measuring *m;
+    size_t shards;
+} collecting;
+
+static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
+{
+    const collecting *c = user;
+    measuring *m = c->m;
+    int part = (int)(job / c->shards);
+    size_t count = (size_t)part_length(m, part) * m->tally_size;
+    bf_reader in = {.rest = result};
+    bf_span bytes = bf_unpack_bytes(&in);
+    in.failed |= bytes.size != count * sizeof(double);
+    BF_TRY(bf_unpack_end(&in, "a measurement", err));
+    double *tallies = m->tallies + (size_t)part * (size_t)m->part_size * m->tally_size;
+    for (size_t i = 0; i < count; i++) {
+        double value;
+        memcpy(&value, bytes.data + i * sizeof value, sizeof value);
+        tallies[i] += value;
+    }
+    m->collected++;
+    return BF_OK;
+}
+
+static bf_status partition(measuring *m, const bf_candidates *list, const bf_samples *samples)
+{
+    bf_searching *s = m->s;
+    double affordable = job_macs / ((double)s->macs * samples->sizes[0]);
+    m->count = list->count;
+    m->part_count =
+        BF_CEIL_DIV(m->count, (int)BF_CLAMP(affordable, LEAST_IN_A_PART, MOST_IN_A_PART));
+    m->part_size = BF_CEIL_DIV(m->count, m->part_count);
+    m->part_count = BF_CEIL_DIV(m->count, m->part_size);
+    BF_ALLOC(s->arena, m->tallies, (size_t)m->count * m->tally_size, s->err);
+    if (!(m->sorted =
+              bf_arena_copy(s->arena, list->items, (size_t)m->count * sizeof(bf_candidate *))))
+        return BF_NO_MEMORY(s->err);
+    BF_TRY(order_sites(m));
+    qsort_r(m->sorted, (size_t)m->count, sizeof(bf_candidate *), by_prefix, m);
+    return BF_OK;
+}
+
+bf_status bf_candidates_measure(bf_searching *s, const char *stage, const bf_candidates *list,
+                                const bf_samples *samples, bf_metric metric, double share,
+                                bool *done)
+{
+    measuring m = {.s = s, .tally_size = bf_tally_size(s->net)};
+    bf_jobs jobs = {0};
+    if (list->count > 0 && samples->shard_count > 0)
+        BF_TRY(partition(&m, list, samples));
+    for (int part = 0; part < m.part_count; part++) {
+        bf_hash points;
+        BF_TRY(store_part(&m, part, &points));
+        for (int i = 0; i < samples->shard_count; i++) {
+            bf_samples shard = bf_samples_slice(samples, i, i + 1);
+            bf_subject subject = bf_samples_subject(s, &shard);
+            bf_buffer spec = {0};
+            bf_measure_spec(&subject, metric, &points, &spec);
+            BF_TRY(
+                bf_jobs_add(s, &jobs, &spec, "%s, batch %d on shard %d", stage, part + 1, i + 1));
+        }
+    }
+    BF_TRY(bf_jobs_run(s, stage, &jobs, share, collect,
+                       &(collecting){&m, (size_t)samples->shard_count}));
+
+    bool complete = m.collected == jobs.count;
+    s->cut_short |= !complete;
+    if (done)
+        *done = complete;
+    for (int i = 0; complete && i < m.count; i++) {
+        bf_candidate *c = m.sorted[i];
+        for (size_t j = 0; j < m.tally_size; j++)
+            c->tally[j] += m.tallies[(size_t)i * m.tally_size + j];
+        c->score = bf_tally_score(s->net, metric, c->tally);
+    }
+    return BF_OK;
+}

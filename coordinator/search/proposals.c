@@ -1,0 +1,180 @@
+/* Spreads goals over the frontier, and proposes the plans to measure. */
+#include <math.h>
+
+#include "common/base/util.h"
+#include "coordinator/search/state.h"
+
+enum { MOST_ENUMERATED = 4096, PROPOSALS_A_POINT = 4, MOST_CHEAP_PROPOSALS = 400 };
+
+/* Multiplications a sample, over all plans, that are too few to be worth saving. */
+static const double cheap_macs = 4e8, enumeration_macs = 2e10;
+
+/* The figures that goals limit, between the least reachable and those of the best plan. */
+typedef struct {
+    bf_usage budgets, least, most;
+    int64_t weights;
+} span;
+
+/* Item n of van der Corput's sequence, which fills [0, 1) evenly at any length. */
+static double spread(int n, int base)
+{
+    double fraction = 0, unit = 1;
+    for (; n > 0; n /= base)
+        fraction += n % base * (unit /= base);
+    return fraction;
+}
+
+/* Geometric, by halving, since pow differs between machines. */
+static double between(const span *range, bf_figure figure, double fraction)
+{
+    double low = (double)range->least.of[figure], high = (double)range->most.of[figure];
+    if (fraction >= 1 || low <= 0)
+        return high;
+    for (int i = 0; i < 12; i++) {
+        fraction *= 2;
+        *(fraction >= 1 ? &low : &high) = sqrt(low * high);
+        fraction -= floor(fraction);
+    }
+    return low;
+}
+
+static void limit(bf_usage *goal, const span *range, bf_figure figure, double amount)
+{
+    goal->of[figure] = BF_MIN(goal->of[figure], BF_MAX((int64_t)amount, range->least.of[figure]));
+}
+
+/* At a round mean width, since those are the sizes that people ask for. */
+static double round_weights(const span *range, int n)
+{
+    double weights = (double)range->weights,
+           amount = between(range, BF_WEIGHTS_MEMORY, spread(n, 2));
+    double gap = (double)(range->most.of[BF_WEIGHTS_MEMORY] - range->least.of[BF_WEIGHTS_MEMORY]);
+    if (n == 0 || gap <= 0)
+        return amount;
+    double step = weights;
+    while (step * 2 * (n + 1) > gap * amount / between(range, BF_WEIGHTS_MEMORY, 0.33))
+        step /= 2;
+    return rint(amount / step) * step;
+}
+
+/* The first `on_paths` follow three paths down from the best plan: weights memory alone, bit
+ * operations alone, and all figures together. Later ones fill the space between those. */
+static bf_usage goal_at(const span *range, int n, int on_paths)
+{
+    static const bf_figure figures[] = {BF_WEIGHTS_MEMORY, BF_BOPS, BF_ACTIVATION_MEMORY};
+    static const int bases[] = {2, 3, 5};
+    bf_usage goal = range->budgets;
+    if (n < on_paths && n % 2 == 0) {
+        limit(&goal, range, BF_WEIGHTS_MEMORY, round_weights(range, n / 2));
+    } else if (n < on_paths && n % 4 == 1) {
+        limit(&goal, range, BF_BOPS, between(range, BF_BOPS, spread(n / 4 + 1, 2)));
+    } else {
+        for (size_t i = 0; i < BF_COUNT(figures); i++) {
+            double fraction =
+                n < on_paths ? spread(n / 4 + 1, 2) : 1.2 * spread(n - on_paths, bases[i]);
+            limit(&goal, range, figures[i], between(range, figures[i], fraction));
+        }
+    }
+    return goal;
+}
+
+static bf_status find_span(bf_searching *s, const uint8_t *best, uint8_t *plan, span *out)
+{
+    *out = (span){.budgets = s->options->budgets, .most = bf_space_usage(&s->space, best)};
+    for (int i = 0; i < s->space.weight_count; i++)
+        out->weights += s->space.elements[i];
+    for (bf_figure figure = 0; figure < BF_FIGURE_COUNT; figure++) {
+        BF_TRY(bf_solver_least(&s->space, figure, plan, s->err));
+        out->least.of[figure] = bf_space_usage(&s->space, plan).of[figure];
+    }
+    return BF_OK;
+}
+
+static bf_status solve_goals(bf_searching *s, bf_solver *solver, uint8_t *plan, bf_candidates *out)
+{
+    int points = s->options->points, on_paths = 3 * points;
+    int wanted = BF_MAX(PROPOSALS_A_POINT * points,
+                        (int)BF_MIN(cheap_macs / (double)s->macs, MOST_CHEAP_PROPOSALS));
+    span range;
+    BF_TRY(bf_solver_solve(solver, &s->options->budgets, plan, NULL, s->err));
+    BF_TRY(bf_candidates_add_plan(s, out, plan));
+    BF_APPEND(s->arena, s->goals, s->goal_count, s->options->budgets, s->err);
+    BF_TRY(find_span(s, out->items[0]->point.bits, plan, &range));
+    /* Small spaces give the same plan for many goals, but are quick to solve. */
+    int attempts = BF_MAX(wanted * 3 / 2, BF_MIN(8 * wanted, 20000 / (s->space.site_count + 1)));
+    for (int n = 0; n < attempts && out->count < wanted; n++) {
+        bf_usage goal = goal_at(&range, n, on_paths);
+        bf_status status = bf_solver_solve(solver, &goal, plan, NULL, s->err);
+        if (status == BF_INFEASIBLE)
+            continue;
+        BF_TRY(status);
+        BF_APPEND(s->arena, s->goals, s->goal_count, goal, s->err);
+        BF_TRY(bf_candidates_add_plan(s, out, plan));
+    }
+    return BF_OK;
+}
+
+static bf_status offer(bf_searching *s, const uint8_t *plan, bf_candidates *out)
+{
+    bf_usage usage = bf_space_usage(&s->space, plan);
+    if (!bf_space_allows(&s->space, plan) || !bf_usage_within(&usage, &s->options->budgets))
+        return BF_OK;
+    return bf_candidates_add_plan(s, out, plan);
+}
+
+static bf_status enumerate(bf_searching *s, uint8_t *plan, bf_candidates *out)
+{
+    const bf_widths *widths = s->space.widths;
+    double plans = 1;
+    for (int i = 0; i < s->space.site_count; i++) {
+        plans *= __builtin_popcountll(widths[i]);
+        plan[i] = (uint8_t)bf_widths_narrowest(widths[i]);
+    }
+    if (plans > MOST_ENUMERATED || plans * (double)s->macs > enumeration_macs)
+        return BF_OK;
+    for (int n = 0; n < (int)plans; n++) {
+        BF_TRY(offer(s, plan, out));
+        for (int i = 0; i < s->space.site_count; i++) {
+            if ((plan[i] = (uint8_t)bf_widths_next(widths[i], plan[i])))
+                break;
+            plan[i] = (uint8_t)bf_widths_narrowest(widths[i]);
+        }
+    }
+    return BF_OK;
+}
+
+bf_status bf_search_propose(bf_searching *s, bf_candidates *out)
+{
+    uint8_t *plan;
+    bf_solver *solver;
+    BF_ALLOC(s->arena, plan, s->space.site_count, s->err);
+    BF_TRY(bf_solver_create(&s->space, s->costs, &solver, s->err));
+    bf_status status = solve_goals(s, solver, plan, out);
+    bf_solver_free(solver);
+    BF_TRY(status);
+    return s->options->no_enumeration ? BF_OK : enumerate(s, plan, out);
+}
+
+/* A site that is not offered the width takes the next wider, or else its widest. */
+static bf_status add_uniform(bf_searching *s, int weight_bits, int activation_bits, uint8_t *plan,
+                             bf_candidates *out)
+{
+    bf_space_uniform(&s->space, weight_bits, activation_bits, plan);
+    for (int i = 0; i < s->space.site_count; i++) {
+        int bits = bf_widths_next(s->space.widths[i], plan[i] - 1);
+        plan[i] = (uint8_t)(bits ? bits : bf_widths_widest(s->space.widths[i]));
+    }
+    return bf_space_allows(&s->space, plan) ? bf_candidates_add_plan(s, out, plan) : BF_OK;
+}
+
+bf_status bf_search_baselines(bf_searching *s, bf_candidates *out)
+{
+    uint8_t *plan;
+    BF_ALLOC(s->arena, plan, s->space.site_count, s->err);
+    for (int bits = 2; bits <= 8; bits++) {
+        BF_TRY(add_uniform(s, bits, 8, plan, out));
+        if (bits % 2 == 0 && bits > 2)
+            BF_TRY(add_uniform(s, bits, bits, plan, out));
+    }
+    return BF_OK;
+}

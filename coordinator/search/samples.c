@@ -1,0 +1,153 @@
+/* Divides the samples between fitting, checking and validation, and stores them as shards. */
+#include <stdlib.h>
+
+#include "common/base/random.h"
+#include "common/base/util.h"
+#include "coordinator/search/state.h"
+
+enum {
+    LEAST_SAMPLES = 3,
+    MOST_FITTED = 2048, /* more change little, and refit's time grows with them */
+    MOST_CHECKED = 256,
+    LARGEST_SHARD = 16,
+    SHARD_BYTES = 8 << 20,
+};
+
+/* A shard is the least work that a job can be given. */
+static const int64_t shard_macs = 2000000000;
+
+size_t bf_samples_count(const bf_samples *samples)
+{
+    size_t count = 0;
+    for (int i = 0; i < samples->shard_count; i++)
+        count += (size_t)samples->sizes[i];
+    return count;
+}
+
+bf_samples bf_samples_slice(const bf_samples *samples, int first_shard, int end_shard)
+{
+    return (bf_samples){end_shard - first_shard, samples->shards + first_shard,
+                        samples->sizes + first_shard};
+}
+
+bf_samples bf_samples_head(const bf_samples *samples, size_t count)
+{
+    int end = 0;
+    for (size_t held = 0; end < samples->shard_count && held < count; end++)
+        held += (size_t)samples->sizes[end];
+    return bf_samples_slice(samples, 0, end);
+}
+
+bf_subject bf_samples_subject(const bf_searching *s, const bf_samples *samples)
+{
+    bf_subject subject = {s->net_hash, samples->shard_count, samples->shards, 0};
+    for (int i = 0; i < samples->shard_count; i++)
+        subject.runs += BF_CEIL_DIV(samples->sizes[i], s->net->batch);
+    return subject;
+}
+
+static size_t shard_size(const bf_searching *s)
+{
+    const bf_graph *graph = s->net->graph;
+    size_t batch = (size_t)s->net->batch, bytes = 1;
+    for (int i = 0; i < graph->input_count; i++)
+        bytes += bf_tensor_bytes(&graph->values[graph->inputs[i]].tensor) / batch;
+    size_t size = BF_MIN(SHARD_BYTES / bytes, (size_t)(shard_macs / s->macs));
+    return BF_ROUND_UP(BF_CLAMP(size, 1, LARGEST_SHARD), batch);
+}
+
+static int ascending(const void *a, const void *b)
+{
+    return BF_COMPARE(*(const size_t *)a, *(const size_t *)b);
+}
+
+static bf_status store_shard(bf_searching *s, bf_data *data, size_t *indices, int count,
+                             bf_hash *hash)
+{
+    qsort(indices, (size_t)count, sizeof *indices, ascending);
+    bf_arena arena = {0};
+    bf_buffer bytes = {0};
+    bf_shard shard;
+    bf_status status = bf_data_read(data, s->net, indices, count, &arena, &shard, s->err);
+    if (status == BF_OK) {
+        bf_shard_pack(s->net, &shard, &bytes);
+        status = bf_buffer_check(&bytes, s->err);
+    }
+    if (status == BF_OK)
+        status = bf_store_put_scratch(s->in->store, bf_buffer_span(&bytes), hash, s->err);
+    bf_buffer_clear(&bytes);
+    bf_arena_clear(&arena);
+    return status;
+}
+
+typedef struct {
+    bf_data *data;
+    size_t *indices;
+    size_t count;
+    bf_samples *out;
+} portion;
+
+static bf_status store_portions(bf_searching *s, const portion *portions, size_t count)
+{
+    size_t size = shard_size(s), total = 0, done = 0;
+    for (size_t i = 0; i < count; i++)
+        total += portions[i].count;
+    for (const portion *p = portions; p < portions + count; p++) {
+        p->out->shard_count = (int)BF_CEIL_DIV(p->count, size);
+        BF_ALLOC(s->arena, p->out->shards, p->out->shard_count, s->err);
+        BF_ALLOC(s->arena, p->out->sizes, p->out->shard_count, s->err);
+        for (size_t first = 0, i = 0; first < p->count; first += size, i++) {
+            p->out->sizes[i] = (int)BF_MIN(size, p->count - first);
+            BF_TRY(
+                store_shard(s, p->data, p->indices + first, p->out->sizes[i], &p->out->shards[i]));
+            done += (size_t)p->out->sizes[i];
+            bf_log_progress(s->in->log, "reading samples", done, total);
+        }
+    }
+    return BF_OK;
+}
+
+static bf_status shuffled(bf_searching *s, size_t count, size_t **out)
+{
+    bf_random random = {s->options->seed};
+    BF_ALLOC(s->arena, *out, count, s->err);
+    for (size_t i = 0; i < count; i++) {
+        size_t other = bf_random_below(&random, i + 1);
+        (*out)[i] = (*out)[other];
+        (*out)[other] = i;
+    }
+    return BF_OK;
+}
+
+bf_status bf_samples_split(bf_searching *s)
+{
+    bf_data *data = s->in->data, *apart = s->in->validation;
+    size_t count = bf_data_count(data), *order;
+    BF_TRY(shuffled(s, count, &order));
+    if (s->options->samples)
+        count = BF_MIN(count, s->options->samples);
+    if (count < LEAST_SAMPLES)
+        return BF_FAIL(s->err, BF_BAD_INPUT,
+                       "a search needs at least %d samples and has %zu; give --data a few hundred",
+                       LEAST_SAMPLES, count);
+
+    size_t held = apart ? 0 : BF_MAX((count + 2) / 5, 1), left = count - held;
+    portion validation = {data, order, held, &s->validation};
+    if (apart) {
+        validation = (portion){apart, NULL, bf_data_count(apart), &s->validation};
+        BF_TRY(shuffled(s, validation.count, &validation.indices));
+    }
+    size_t checked = BF_CLAMP(BF_MAX(left / 6, BF_MIN(left / 4, 32)), 1, MOST_CHECKED);
+    size_t fitted = BF_MIN(left - checked, MOST_FITTED);
+    /* In whole runs, so that the filling of a fixed batch reaches no statistic. */
+    size_t odd = fitted > (size_t)s->net->batch ? fitted % (size_t)s->net->batch : 0;
+    fitted -= odd;
+    checked += odd;
+    if (fitted + checked < left)
+        bf_log_say(s->in->log, BF_LOG_NOTE, "searching on %zu of the %zu samples not held out",
+                   fitted + checked, left);
+    const portion portions[] = {{data, order + held, checked, &s->checking},
+                                {data, order + held + checked, fitted, &s->fitting},
+                                validation};
+    return store_portions(s, portions, BF_COUNT(portions));
+}

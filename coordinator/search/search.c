@@ -1,0 +1,206 @@
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "coordinator/search/state.h"
+#include "worker/jobs/tally.h"
+
+enum { FIRST_HEAT = 32 };
+
+/* After the first heat, a candidate is out if a cheaper one has this much less error. */
+static const double clear_margin = 1.2;
+
+static bf_status store_net(bf_searching *s)
+{
+    bf_blobs blobs = bf_store_blobs(s->in->store);
+    bf_buffer bytes = {0};
+    bf_status status = bf_net_pack(s->net, &bytes, s->err);
+    if (status == BF_OK)
+        status = blobs.put(blobs.self, bf_buffer_span(&bytes), &s->net_hash, s->err);
+    bf_buffer_clear(&bytes);
+    return status;
+}
+
+static bf_status start(bf_searching *s)
+{
+    const bf_space *own = &s->net->space;
+    if (s->net->target_count == 0)
+        return BF_FAIL(s->err, BF_BAD_INPUT,
+                       "the model has no float output to measure error on; export it with its "
+                       "scores as an output");
+    /* A count of changed classes is too coarse to tell similar plans apart. */
+    s->guide = s->options->metric == BF_TOP1 ? BF_NMSE : s->options->metric;
+    s->macs = 1;
+    for (int i = 0; i < own->product_count; i++)
+        s->macs += own->products[i].macs;
+    s->space = *own;
+    BF_ALLOC(s->arena, s->space.widths, own->site_count, s->err);
+    BF_ALLOC(s->arena, s->space.links, own->link_count + s->net->layer_count, s->err);
+    for (int i = 0; i < own->site_count; i++)
+        s->space.widths[i] = own->widths[i];
+    for (int i = 0; i < own->link_count; i++)
+        s->space.links[i] = own->links[i];
+    BF_ALLOC(s->arena, s->sites, own->site_count, s->err);
+    BF_ALLOC(s->arena, s->costs, own->site_count, s->err);
+    return store_net(s);
+}
+
+static bf_status score_float_model(bf_searching *s, double *top1)
+{
+    const bf_data *data = s->in->validation ? s->in->validation : s->in->data;
+    bf_candidates list = {0};
+    uint8_t *plan;
+    *top1 = NAN;
+    if (bf_data_label_count(data) == 0)
+        return BF_OK;
+    BF_ALLOC(s->arena, plan, s->space.site_count, s->err);
+    bf_space_uniform(&s->space, BF_FLOAT_BITS, BF_FLOAT_BITS, plan);
+    BF_TRY(bf_candidates_add_plan(s, &list, plan));
+    BF_TRY(bf_candidates_measure(s, "scoring the float model", &list, &s->validation, BF_NMSE, 0,
+                                 NULL));
+    *top1 = list.items[0]->score.top1;
+    bf_data_warn_if_raw(data, s->net, *top1, s->in->log);
+    return BF_OK;
+}
+
+static bf_status race(bf_searching *s, bf_candidates *field, bool *done)
+{
+    bf_samples heat = bf_samples_head(&s->checking, FIRST_HEAT);
+    bf_samples rest = bf_samples_slice(&s->checking, heat.shard_count, s->checking.shard_count);
+    BF_TRY(bf_candidates_measure(s, "measuring plans", field, &heat, s->guide, 0.15, done));
+    if (!*done)
+        return BF_OK;
+    bf_candidates_prune(field, clear_margin, false);
+    return bf_candidates_measure(s, "measuring the better plans", field, &rest, s->guide, 0.15,
+                                 done);
+}
+
+/* Moves the best candidate within each goal from `field` to `chosen`, until there are enough. */
+static bf_status choose(bf_searching *s, bf_candidates *field, bf_candidates *chosen)
+{
+    for (int g = 0; g < s->goal_count && chosen->count < s->options->points; g++) {
+        bf_candidate *best = NULL;
+        for (int i = 0; i < field->count; i++)
+            if (bf_usage_within(&field->items[i]->usage, &s->goals[g]) &&
+                (!best || field->items[i]->score.error < best->score.error))
+                best = field->items[i];
+        if (best && !best->chosen) {
+            best->chosen = true;
+            BF_TRY(bf_candidates_add(s, chosen, best));
+        }
+    }
+    return BF_OK;
+}
+
+static bf_status refit(bf_searching *s, bf_candidates *chosen, bool raced)
+{
+    /* Refits are compared with their origins on all the checking samples. */
+    if (!raced) {
+        for (int i = 0; i < chosen->count; i++)
+            memset(chosen->items[i]->tally, 0, bf_tally_size(s->net) * sizeof(double));
+        BF_TRY(bf_candidates_measure(s, "measuring the chosen plans", chosen, &s->checking,
+                                     s->guide, 0.25, &raced));
+    }
+    return raced ? bf_search_refit(s, chosen) : BF_OK;
+}
+
+/* Adds copies of `list`, measured on the validation samples, to `out`; none if time runs out. */
+static bf_status validate(bf_searching *s, const char *stage, const bf_candidates *list,
+                          double share, bf_candidates *out)
+{
+    bf_candidates copies = {0};
+    for (int i = 0; i < list->count; i++) {
+        bf_candidate *copy;
+        BF_ALLOC(s->arena, copy, 1, s->err);
+        *copy = *list->items[i];
+        BF_ALLOC(s->arena, copy->tally, bf_tally_size(s->net), s->err);
+        BF_TRY(bf_candidates_add(s, &copies, copy));
+    }
+    bool done;
+    BF_TRY(
+        bf_candidates_measure(s, stage, &copies, &s->validation, s->options->metric, share, &done));
+    for (int i = 0; done && i < copies.count; i++)
+        BF_TRY(bf_candidates_add(s, out, copies.items[i]));
+    return BF_OK;
+}
+
+static int by_size(const void *left, const void *right)
+{
+    const bf_found *a = left, *b = right;
+    for (int i = 0; i < BF_FIGURE_COUNT; i++)
+        if (a->usage.of[i] != b->usage.of[i])
+            return BF_COMPARE(a->usage.of[i], b->usage.of[i]);
+    return BF_COMPARE(a->score.error, b->score.error);
+}
+
+static bf_status list_found(bf_searching *s, const bf_candidates *list, bf_found **out, int *count)
+{
+    BF_ALLOC(s->arena, *out, list->count, s->err);
+    for (int i = 0; i < list->count; i++) {
+        const bf_candidate *c = list->items[i];
+        (*out)[i] = (bf_found){c->point, c->usage, c->score, c->refit};
+    }
+    *count = list->count;
+    qsort(*out, (size_t)*count, sizeof **out, by_size);
+    return BF_OK;
+}
+
+/* The chosen points come first, and the best within the budgets whatever the time limit. */
+static bf_status conclude(bf_searching *s, const bf_candidates *chosen, const bf_candidates *field,
+                          bf_search_result *out)
+{
+    bf_candidates all = {0}, frontier = {0}, uniform = {0}, baselines = {0};
+    for (int i = 0; i < chosen->count; i++)
+        BF_TRY(bf_candidates_add(s, &all, chosen->items[i]));
+    for (int i = 0; i < field->count; i++)
+        if (!field->items[i]->chosen)
+            BF_TRY(bf_candidates_add(s, &all, field->items[i]));
+    bf_candidates_prune(&all, 1, true);
+    bf_candidates others = {all.count - chosen->count, all.items + chosen->count};
+    BF_TRY(validate(s, "validating", chosen, 0.9, &frontier));
+    if (frontier.count == 0)
+        BF_TRY(validate(s, "validating", &(bf_candidates){1, chosen->items}, 0, &frontier));
+    BF_TRY(validate(s, "validating the other plans", &others, 1, &frontier));
+    BF_TRY(bf_search_baselines(s, &uniform));
+    BF_TRY(validate(s, "validating uniform widths", &uniform, 1, &baselines));
+    for (int i = 0; i < baselines.count; i++)
+        if (bf_usage_within(&baselines.items[i]->usage, &s->options->budgets))
+            BF_TRY(bf_candidates_add(s, &frontier, baselines.items[i]));
+    bf_candidates_prune(&frontier, 1, false);
+    BF_TRY(list_found(s, &frontier, &out->points, &out->point_count));
+    return list_found(s, &baselines, &out->baselines, &out->baseline_count);
+}
+
+bf_status bf_search_run(const bf_search_inputs *inputs, const bf_search_options *options,
+                        bf_arena *arena, bf_search_result *out, bf_error *err)
+{
+    bf_searching searching = {
+        .in = inputs, .options = options, .net = inputs->net, .arena = arena, .err = err};
+    bf_searching *s = &searching;
+    bf_candidates field = {0}, chosen = {0};
+    bool raced;
+    BF_TRY(start(s));
+    BF_TRY(bf_samples_split(s));
+    BF_TRY(score_float_model(s, &out->float_top1));
+    BF_TRY(bf_search_calibrate(s));
+    BF_TRY(bf_search_round(s));
+    BF_TRY(bf_search_check_space(s->net, &s->space, &options->budgets, err));
+    BF_TRY(bf_search_weigh_sites(s));
+    BF_TRY(bf_search_propose(s, &field));
+    BF_TRY(race(s, &field, &raced));
+    BF_TRY(choose(s, &field, &chosen));
+    if (!options->no_refit)
+        BF_TRY(refit(s, &chosen, raced));
+    BF_TRY(conclude(s, &chosen, &field, out));
+    if (s->cut_short)
+        bf_log_say(inputs->log, BF_LOG_NOTE,
+                   "the time limit cut the search short; the same command with more time goes on "
+                   "from here");
+    out->net = s->net_hash;
+    out->search_samples = bf_samples_count(&s->fitting) + bf_samples_count(&s->checking);
+    out->validation_samples = bf_samples_count(&s->validation);
+    out->widths = s->space.widths;
+    out->costs = s->costs;
+    return BF_OK;
+}

@@ -1,0 +1,117 @@
+/* A search in progress, and its stages in the order they run. */
+#ifndef BF_SEARCH_STATE_H
+#define BF_SEARCH_STATE_H
+
+#include "coordinator/search/search.h"
+#include "worker/jobs/specs.h"
+
+/* Shards in the store. */
+typedef struct {
+    int shard_count;
+    bf_hash *shards;
+    int *sizes; /* samples in each */
+} bf_samples;
+
+/* One site at one width. */
+typedef struct {
+    bf_grid grid;       /* activations */
+    bf_rounded rounded; /* weights; `loss` is set for activations too */
+} bf_option;
+
+typedef struct {
+    bf_option at[BF_WIDTH_SLOTS];
+} bf_site_options;
+
+typedef struct bf_candidate {
+    bf_point point;
+    bf_usage usage;
+    double *tally; /* of what it has been measured on */
+    bf_score score;
+    bool refit;
+    bool chosen; /* as the best within some goal */
+} bf_candidate;
+
+typedef struct {
+    int count;
+    bf_candidate **items;
+} bf_candidates;
+
+typedef struct {
+    const bf_search_inputs *in;
+    const bf_search_options *options;
+    const bf_net *net;
+    bf_arena *arena;
+    bf_error *err;
+    bf_hash net_hash;
+    int64_t macs;    /* for one sample */
+    bf_metric guide; /* steers the search */
+    bf_space space;  /* the net's, with what calibration and rounding add */
+    /* Rounding and refit are fitted to the first, every choice is made on the second, and only the
+     * third is reported. */
+    bf_samples fitting, checking, validation;
+    bf_site_options *sites;
+    bf_costs *costs;
+    int goal_count;
+    bf_usage *goals; /* budgets spread over the frontier, the most wanted first */
+    bool cut_short;  /* by the time limit */
+} bf_searching;
+
+/* samples.c */
+bf_status bf_samples_split(bf_searching *s);
+size_t bf_samples_count(const bf_samples *samples);
+bf_samples bf_samples_slice(const bf_samples *samples, int first_shard, int end_shard);
+bf_subject bf_samples_subject(const bf_searching *s, const bf_samples *samples);
+
+/* The fewest first shards that hold at least so many samples. */
+bf_samples bf_samples_head(const bf_samples *samples, size_t count);
+
+/* asking.c: jobs are gathered in a list that starts as {0}. */
+typedef struct {
+    size_t count;
+    bf_job *jobs;
+} bf_jobs;
+
+/* Takes over the contents of `spec`. */
+bf_status bf_jobs_add(bf_searching *s, bf_jobs *jobs, bf_buffer *spec, const char *format, ...)
+    BF_PRINTF(4, 5);
+
+/* The jobs may use `share` of the time that is left; with a share of 0 they are waited for. */
+bf_status bf_jobs_run(bf_searching *s, const char *stage, const bf_jobs *jobs, double share,
+                      bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
+                      void *user);
+
+/* candidates.c */
+bf_status bf_candidate_create(bf_searching *s, const uint8_t *plan, bf_candidate **out);
+bf_status bf_candidates_add(bf_searching *s, bf_candidates *list, bf_candidate *candidate);
+
+/* Does nothing if the list has the plan. */
+bf_status bf_candidates_add_plan(bf_searching *s, bf_candidates *list, const uint8_t *plan);
+
+/* Removes those that another matches in every figure and beats in error by `margin` times, except
+ * the chosen if `spare_chosen`. Of equals the first stays. */
+void bf_candidates_prune(bf_candidates *list, double margin, bool spare_chosen);
+
+/* measuring.c: adds the samples to each candidate's tally and updates its score. If time runs out
+ * (`share` as in bf_jobs_run) none is changed and *done is false; `done` may be NULL. */
+bf_status bf_candidates_measure(bf_searching *s, const char *stage, const bf_candidates *list,
+                                const bf_samples *samples, bf_metric metric, double share,
+                                bool *done);
+
+bf_status bf_search_calibrate(bf_searching *s);
+bf_status bf_search_round(bf_searching *s);
+bf_status bf_search_weigh_sites(bf_searching *s);
+
+/* Plans of uniform widths, whatever the budgets. */
+bf_status bf_search_baselines(bf_searching *s, bf_candidates *out);
+
+/* Sets the goals, and lists plans within the budgets with their predicted errors. */
+bf_status bf_search_propose(bf_searching *s, bf_candidates *out);
+
+/* Replaces chosen candidates by their refitted versions where those are better. */
+bf_status bf_search_refit(bf_searching *s, bf_candidates *chosen);
+
+/* budgets.c: bf_search_check_budgets for a space that the search has changed. */
+bf_status bf_search_check_space(const bf_net *net, const bf_space *space, const bf_usage *budgets,
+                                bf_error *err);
+
+#endif

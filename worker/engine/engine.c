@@ -1,0 +1,174 @@
+#include "worker/engine/engine.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "worker/engine/steps.h"
+
+bf_status bf_engine_create(const bf_net *net, const bf_kernels *kernels, bf_engine **out,
+                           bf_error *err)
+{
+    bf_engine *engine = calloc(1, sizeof *engine);
+    if (!engine)
+        return BF_NO_MEMORY(err);
+    engine->kernels = kernels;
+    bf_status status = bf_program_create(net, kernels, &engine->program, err);
+    if (status == BF_OK)
+        status = bf_weights_create(engine->program, kernels, &engine->weights, err);
+    if (status == BF_OK)
+        *out = engine;
+    else
+        bf_engine_free(engine);
+    return status;
+}
+
+void bf_engine_free(bf_engine *engine)
+{
+    if (!engine)
+        return;
+    bf_pool_clear(&engine->pool);
+    bf_weights_free(engine->weights);
+    bf_program_free(engine->program);
+    free(engine);
+}
+
+bf_status bf_engine_bind(bf_engine *engine, const bf_point *point, const bf_blobs *blobs,
+                         bf_arena *arena, bf_binding *out, bf_error *err)
+{
+    return bf_binding_create(engine->program, point, engine->weights, blobs, arena, out, err);
+}
+
+bf_status bf_engine_start(bf_engine *engine, const bf_shard *shard, int first, bf_frame **out,
+                          bf_error *err)
+{
+    const bf_program *program = engine->program;
+    const bf_graph *graph = program->net->graph;
+    int runs = BF_MIN(shard->runs - first, program->most_runs);
+    bf_frame *frame;
+    BF_TRY(bf_frame_create(&engine->pool, program->slot_count, runs, &frame, err));
+    for (int i = 0; i < graph->input_count; i++) {
+        size_t bytes = bf_tensor_bytes(&graph->values[graph->inputs[i]].tensor);
+        bf_block *block = bf_pool_take(&engine->pool, bytes * (size_t)runs);
+        if (!block) {
+            bf_frame_free(frame);
+            return BF_NO_MEMORY(err);
+        }
+        memcpy(block->data, (const char *)shard->inputs[i] + bytes * (size_t)first, block->bytes);
+        frame->slots[graph->inputs[i]] = block;
+    }
+    *out = frame;
+    return BF_OK;
+}
+
+static void release_held(bf_stepping *s)
+{
+    while (s->held_count > 0)
+        bf_pool_release(&s->engine->pool, s->held[--s->held_count]);
+}
+
+static void drop_finished(const bf_program *program, bf_frame *frame, const int *slots, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (slots[i] != BF_NONE && program->slots[slots[i]].last_reader <= frame->step)
+            bf_frame_drop(frame, slots[i]);
+}
+
+static void advance(const bf_program *program, bf_frame *frame)
+{
+    const bf_step *step = &program->steps[frame->step];
+    drop_finished(program, frame, step->inputs, step->input_count);
+    drop_finished(program, frame, step->outputs, step->output_count);
+    frame->step++;
+}
+
+static bf_status run_step(bf_stepping *s, bool fused)
+{
+    switch (s->step->kind) {
+    case BF_STEP_INPUT:
+        return bf_step_input(s);
+    case BF_STEP_LINEAR:
+        return bf_step_linear(s, fused ? s->step + 1 : NULL);
+    case BF_STEP_SUM:
+        return bf_step_sum(s);
+    case BF_STEP_MOVE:
+        return bf_step_move(s);
+    case BF_STEP_MAX_POOL:
+        return bf_step_max_pool(s);
+    case BF_STEP_MEAN:
+        return bf_step_mean(s);
+    case BF_STEP_OPERATOR:
+        break;
+    }
+    return bf_step_operator(s);
+}
+
+bf_status bf_engine_run(bf_engine *engine, const bf_binding *binding, bf_frame *frame, int end,
+                        bf_error *err)
+{
+    while (frame->step < end) {
+        const bf_step *step = &engine->program->steps[frame->step];
+        bf_stepping s = {engine, binding, frame, step, err, {NULL}, 0};
+        bool fused = frame->step + 1 < end && bf_step_can_fuse(binding, step);
+        bf_status status = run_step(&s, fused);
+        release_held(&s);
+        BF_TRY(status);
+        advance(engine->program, frame);
+        if (fused)
+            advance(engine->program, frame);
+    }
+    return BF_OK;
+}
+
+bf_status bf_engine_run_unclamped(bf_engine *engine, const bf_binding *binding, bf_frame *frame,
+                                  bf_error *err)
+{
+    bf_step step = engine->program->steps[frame->step];
+    step.low = -INFINITY;
+    step.high = INFINITY;
+    bf_stepping s = {engine, binding, frame, &step, err, {NULL}, 0};
+    bf_status status = bf_step_linear(&s, NULL);
+    release_held(&s);
+    BF_TRY(status);
+    advance(engine->program, frame);
+    return BF_OK;
+}
+
+bf_status bf_engine_pad(bf_engine *engine, const bf_binding *binding, const bf_frame *frame,
+                        bf_block **out, bf_error *err)
+{
+    const bf_step *step = &engine->program->steps[frame->step];
+    bf_block *input = frame->slots[step->inputs[0]];
+    bf_stepping s = {engine, binding, (bf_frame *)frame, step, err, {NULL}, 0};
+    const void *padded;
+    BF_TRY(bf_step_pad(&s, input->data, bf_binding_coded(binding, step->inputs[0]), &padded));
+    *out = s.held_count ? s.held[0] : input;
+    input->holders += *out == input;
+    return BF_OK;
+}
+
+bf_status bf_engine_read(bf_engine *engine, const bf_binding *binding, const bf_frame *frame,
+                         int slot, bf_block **out, bf_error *err)
+{
+    const bf_slot *own = &engine->program->slots[slot];
+    bf_block *block = frame->slots[slot];
+    if (block && !bf_binding_coded(binding, slot)) {
+        block->holders++;
+        *out = block;
+        return BF_OK;
+    }
+    size_t bytes = bf_tensor_bytes(own->tensor), runs = (size_t)frame->runs;
+    if (!(*out = bf_pool_take(&engine->pool, bytes * runs)))
+        return BF_NO_MEMORY(err);
+    if (block) {
+        bf_rounding grid = bf_binding_rounding(binding, slot);
+        engine->kernels->dequantize(own->elements * runs, block->data, grid.scale, grid.zero,
+                                    (float *)(*out)->data);
+        return BF_OK;
+    }
+    const void *quantized = own->site == BF_NONE ? NULL : binding->tensors[own->site];
+    for (size_t run = 0; run < runs; run++)
+        memcpy((*out)->data + run * bytes, quantized ? quantized : own->tensor->data, bytes);
+    return BF_OK;
+}

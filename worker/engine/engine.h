@@ -1,0 +1,47 @@
+/* Runs a net's program. An engine serves one thread. */
+#ifndef BF_ENGINE_H
+#define BF_ENGINE_H
+
+#include "common/quant/shard.h"
+#include "worker/engine/binding.h"
+#include "worker/engine/frame.h"
+
+typedef struct {
+    const bf_kernels *kernels;
+    bf_program *program;
+    bf_weights *weights;
+    bf_pool pool;
+} bf_engine;
+
+/* `net` must outlive *out, which the caller owns and frees after all its frames. */
+bf_status bf_engine_create(const bf_net *net, const bf_kernels *kernels, bf_engine **out,
+                           bf_error *err);
+void bf_engine_free(bf_engine *engine);
+
+bf_status bf_engine_bind(bf_engine *engine, const bf_point *point, const bf_blobs *blobs,
+                         bf_arena *arena, bf_binding *out, bf_error *err);
+
+/* A frame at step 0 that holds one block of the shard, from run `first`. The next block starts
+ * (*out)->runs further on. The caller owns *out. */
+bf_status bf_engine_start(bf_engine *engine, const bf_shard *shard, int first, bf_frame **out,
+                          bf_error *err);
+
+/* Runs the frame's steps up to, but not including, `end`. */
+bf_status bf_engine_run(bf_engine *engine, const bf_binding *binding, bf_frame *frame, int end,
+                        bf_error *err);
+
+/* Runs the frame's next step, a LINEAR one of the float model, without its Relu or Clip. */
+bf_status bf_engine_run_unclamped(bf_engine *engine, const bf_binding *binding, bf_frame *frame,
+                                  bf_error *err);
+
+/* The input of the frame's next step, padded as its patching says: codes if the slot holds codes.
+ * The caller releases *out to the engine's pool. */
+bf_status bf_engine_pad(bf_engine *engine, const bf_binding *binding, const bf_frame *frame,
+                        bf_block **out, bf_error *err);
+
+/* A slot's tensor for one run after another, with codes and constants as real values. The caller
+ * releases *out to the engine's pool. */
+bf_status bf_engine_read(bf_engine *engine, const bf_binding *binding, const bf_frame *frame,
+                         int slot, bf_block **out, bf_error *err);
+
+#endif

@@ -1,0 +1,97 @@
+/* The LINEAR step: integer where its input and weights are, and float otherwise. */
+#include "worker/engine/steps.h"
+
+static bf_status run_float(bf_stepping *s, const bf_bound_layer *layer)
+{
+    const bf_step *step = s->step;
+    const bf_patching *p = &step->patching;
+    const float *in, *weights = layer->weights->data;
+    const void *padded;
+    void *data;
+    BF_TRY(bf_step_reals(s, step->inputs[0], &in));
+    BF_TRY(bf_step_pad(s, in, false, &padded));
+    BF_TRY(bf_step_allocate(s, step->outputs[0], false, &data));
+
+    bf_patches patches = bf_patching_reals(p, padded, s->frame->runs);
+    bf_float_output out = {data, p->groups * p->columns, layer->bias, false, step->low, step->high};
+    if (p->depthwise)
+        s->engine->kernels->depthwise_f32(&patches, p->groups, weights, &out);
+    for (size_t g = 0; !p->depthwise && g < p->groups; g++) {
+        bf_panels panels = {weights + g * layer->weights->group_size, p->columns,
+                            p->depth * BF_PANEL, BF_PANEL};
+        patches.a = (const float *)padded + g * p->group_stride;
+        out.c = (float *)data + g * p->columns;
+        out.bias = layer->bias + g * p->columns;
+        s->engine->kernels->gemm_f32(&patches, &panels, &out);
+    }
+    return bf_step_quantize(s, step->outputs[0]);
+}
+
+static bf_int_output describe_output(const bf_stepping *s, const bf_bound_layer *layer)
+{
+    const bf_step *step = s->step;
+    int output = step->outputs[0];
+    bf_int_output out = {
+        .kind = BF_OUTPUT_REALS,
+        .stride = step->patching.groups * step->patching.columns,
+        .bias = layer->bias_codes,
+        .scales = layer->scales,
+        .low = step->low,
+        .high = step->high,
+        .largest_product =
+            bf_binding_rounding(s->binding, step->inputs[0]).high * layer->weights->largest,
+    };
+    if (bf_binding_coded(s->binding, output)) {
+        out.kind = BF_OUTPUT_CODES;
+        out.zero = bf_binding_rounding(s->binding, output).zero;
+        out.low = (float)bf_step_bound(s->binding, output, step->low);
+        out.high = (float)bf_step_bound(s->binding, output, step->high);
+    }
+    return out;
+}
+
+static bf_status run_integer(bf_stepping *s, const bf_bound_layer *layer, const bf_step *sum)
+{
+    const bf_step *step = s->step;
+    const bf_patching *p = &step->patching;
+    const int8_t *weights = layer->weights->data;
+    bf_int_output out = describe_output(s, layer);
+    bool coded = out.kind == BF_OUTPUT_CODES;
+    if (sum) {
+        bf_step_code_sum(s->binding, sum, &out.sum);
+        out.residual = s->frame->slots[sum->inputs[1]]->data;
+    }
+    const void *padded;
+    BF_TRY(bf_step_pad(s, s->frame->slots[step->inputs[0]]->data, true, &padded));
+    BF_TRY(bf_step_allocate(s, (sum ? sum : step)->outputs[0], coded, &out.c));
+
+    const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
+    bf_patches patches = bf_patching_codes(p, padded, s->frame->runs);
+    if (p->depthwise)
+        s->engine->kernels->depthwise_u8(&patches, p->groups, weights, &out);
+    for (size_t g = 0; !p->depthwise && g < p->groups; g++) {
+        bf_panels panels = {weights + g * layer->weights->group_size, p->columns,
+                            patches.step_count * step_size, step_size};
+        bf_int_output part = out;
+        patches.a = (const uint8_t *)padded + g * p->group_stride;
+        part.c = (uint8_t *)out.c + g * p->columns * (coded ? 1 : sizeof(float));
+        part.bias += g * p->columns;
+        part.scales += g * p->columns;
+        s->engine->kernels->gemm_u8(&patches, &panels, &part);
+    }
+    return coded ? BF_OK : bf_step_quantize(s, step->outputs[0]);
+}
+
+bool bf_step_can_fuse(const bf_binding *binding, const bf_step *linear)
+{
+    bf_code_sum sum;
+    return linear->feeds_sum && linear->patching.groups == 1 &&
+           binding->layers[linear->index].weights->integer &&
+           bf_step_code_sum(binding, linear + 1, &sum);
+}
+
+bf_status bf_step_linear(bf_stepping *s, const bf_step *sum)
+{
+    const bf_bound_layer *layer = &s->binding->layers[s->step->index];
+    return layer->weights->integer ? run_integer(s, layer, sum) : run_float(s, layer);
+}

@@ -1,0 +1,38 @@
+/* How a linear layer, or a MaxPool, sees its input: as rows of patches in a padded, channels-last
+ * copy. A dense layer's patches are its input's own rows. ConvTranspose is a convolution of its
+ * input spread out by the stride. */
+#ifndef BF_PATCHING_H
+#define BF_PATCHING_H
+
+#include "common/quant/net.h"
+#include "worker/engine/shuffle.h"
+#include "worker/kernels/kernels.h"
+
+/* A patch is `segment_count` stretches of `segment` neighbouring elements. Group g's patch starts
+ * g * group_stride elements further on. */
+typedef struct {
+    bf_shuffle padding; /* from the input to what the offsets point into */
+    size_t rows;        /* in one run */
+    size_t groups, group_stride;
+    size_t depth, columns;                /* of one group */
+    size_t segment_count, segment, quads; /* `quads` integer steps cover a segment */
+    bool depthwise;                       /* one input and one output channel a group */
+    int32_t *row_offsets;                 /* for the most runs in a block */
+    int32_t *real_steps, *code_steps;
+    int32_t *order; /* for each element of a patch, its index in a row of the weights */
+} bf_patching;
+
+bf_status bf_patching_for_layer(const bf_net *net, const bf_layer *layer, int most_runs,
+                                bf_arena *arena, bf_patching *out, bf_error *err);
+bf_status bf_patching_for_pool(const bf_net *net, const bf_node *node, int most_runs,
+                               bf_arena *arena, bf_patching *out, bf_error *err);
+
+/* The left operand of a kernel, over the padded input of so many runs. */
+bf_patches bf_patching_reals(const bf_patching *patching, const float *padded, int runs);
+bf_patches bf_patching_codes(const bf_patching *patching, const uint8_t *padded, int runs);
+
+/* Copies one row's patches, group after group. `size` is that of an element: 1 or 4. */
+void bf_patching_unfold(const bf_patching *patching, const void *padded, size_t size, size_t row,
+                        void *out);
+
+#endif

@@ -1,0 +1,324 @@
+#include "worker/engine/weights.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "common/base/file.h"
+#include "common/base/util.h"
+
+/* Deeper sums of 8-bit products could overflow 32 bits. */
+enum { DEEPEST_INTEGER = 1 << 16, SPARE_CHANNELS = BF_SLACK / sizeof(float) };
+
+typedef enum { FORM_FLOAT, FORM_HALF, FORM_REALS, FORM_CODES, FORM_TENSOR } form;
+
+typedef struct {
+    int site, layer;
+    form form;
+    bf_hash hash;
+} key;
+
+typedef struct entry {
+    struct entry *next;
+    key key;
+    bf_arena arena;
+    size_t bytes;
+    size_t mapped; /* bytes of `packed.data`, if a file holds it */
+    uint64_t used;
+    bf_packed packed;
+} entry;
+
+struct bf_weights {
+    const bf_program *program;
+    const bf_kernels *kernels;
+    entry **sites; /* a list for each */
+    size_t bytes;  /* of the quantized entries */
+    uint64_t clock;
+    bool halve, save;
+    const char *folder;
+};
+
+bf_status bf_weights_create(const bf_program *program, const bf_kernels *kernels, bf_weights **out,
+                            bf_error *err)
+{
+    bf_weights *weights = malloc(sizeof *weights);
+    entry **sites = calloc((size_t)program->net->space.weight_count + 1, sizeof(entry *));
+    if (!weights || !sites) {
+        free(weights);
+        free(sites);
+        return BF_NO_MEMORY(err);
+    }
+    *weights = (bf_weights){.program = program, .kernels = kernels, .sites = sites};
+    *out = weights;
+    return BF_OK;
+}
+
+static void drop(bf_weights *weights, entry **link)
+{
+    entry *dropped = *link;
+    *link = dropped->next;
+    weights->bytes -= dropped->bytes;
+    if (dropped->mapped)
+        munmap((void *)dropped->packed.data, dropped->mapped);
+    bf_arena_clear(&dropped->arena);
+    free(dropped);
+}
+
+void bf_weights_free(bf_weights *weights)
+{
+    if (!weights)
+        return;
+    for (int i = 0; i < weights->program->net->space.weight_count; i++)
+        while (weights->sites[i])
+            drop(weights, &weights->sites[i]);
+    free(weights->sites);
+    free(weights);
+}
+
+void bf_weights_halve(bf_weights *weights, bool on)
+{
+    weights->halve = on;
+}
+
+void bf_weights_save_floats(bf_weights *weights, const char *folder)
+{
+    weights->save = true;
+    weights->folder = folder;
+}
+
+void bf_weights_trim(bf_weights *weights, size_t bytes)
+{
+    while (weights->bytes > bytes) {
+        entry **oldest = NULL;
+        for (int i = 0; i < weights->program->net->space.weight_count; i++)
+            for (entry **link = &weights->sites[i]; *link; link = &(*link)->next)
+                if ((*link)->bytes && (!oldest || (*link)->used < (*oldest)->used))
+                    oldest = link;
+        if (!oldest)
+            return;
+        drop(weights, oldest);
+    }
+}
+
+/* `rows` is [channel][depth]. */
+static bf_status pack_reals(const bf_patching *p, const float *rows, bf_arena *arena, entry *e,
+                            bf_error *err)
+{
+    size_t panel = p->depthwise ? p->groups : BF_PANEL;
+    size_t group_size = p->depthwise ? 1 : BF_ROUND_UP(p->columns, panel) * p->depth;
+    size_t count = p->depthwise ? p->groups * p->depth : p->groups * group_size;
+    float *data;
+    BF_ALLOC(arena, data, count + SPARE_CHANNELS, err);
+    for (size_t c = 0; c < p->groups * p->columns; c++, rows += p->depth) {
+        size_t column = c % p->columns;
+        float *to =
+            data + c / p->columns * group_size + column / panel * panel * p->depth + column % panel;
+        for (size_t i = 0; i < p->depth; i++)
+            to[i * panel] = rows[p->order[i]];
+    }
+    e->packed.data = data;
+    e->packed.group_size = group_size;
+    e->bytes = count * sizeof *data;
+    return BF_OK;
+}
+
+static bf_status pack_panels(const bf_patching *p, const bf_qweight *weight, entry *e,
+                             bf_error *err)
+{
+    const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
+    size_t panel_size = p->segment_count * p->quads * step_size;
+    size_t group_size = BF_CEIL_DIV(p->columns, BF_PANEL) * panel_size;
+    int8_t *data;
+    BF_ALLOC(&e->arena, data, p->groups * group_size, err);
+    for (size_t c = 0; c < p->groups * p->columns; c++) {
+        const int16_t *codes = weight->codes + c * p->depth;
+        const int32_t *order = p->order;
+        size_t column = c % p->columns;
+        int8_t *to = data + c / p->columns * group_size + column / BF_PANEL * panel_size +
+                     column % BF_PANEL * BF_QUAD;
+        int zero = weight->zeros[c];
+        for (size_t s = 0; s < p->segment_count; s++, to += p->quads * step_size)
+            for (size_t i = 0, end = p->segment; i < end; i++)
+                to[i / BF_QUAD * step_size + i % BF_QUAD] = (int8_t)(codes[*order++] - zero);
+    }
+    e->packed.data = data;
+    e->packed.group_size = group_size;
+    e->bytes = p->groups * group_size;
+    return BF_OK;
+}
+
+static bf_status pack_depthwise(const bf_kernels *kernels, const bf_patching *p,
+                                const bf_qweight *weight, bf_arena *scratch, entry *e,
+                                bf_error *err)
+{
+    int8_t *taps, *data;
+    BF_ALLOC(scratch, taps, p->depth * p->groups + BF_SLACK, err);
+    for (size_t c = 0; c < p->groups; c++)
+        for (size_t t = 0; t < p->depth; t++)
+            taps[t * p->groups + c] =
+                (int8_t)(weight->codes[c * p->depth + (size_t)p->order[t]] - weight->zeros[c]);
+    e->bytes = kernels->pack_depthwise(p->depth, p->groups, taps, NULL);
+    BF_ALLOC(&e->arena, data, e->bytes + BF_SLACK, err);
+    kernels->pack_depthwise(p->depth, p->groups, taps, data);
+    e->packed.data = data;
+    return BF_OK;
+}
+
+/* Sums each channel's codes, and finds whether they suit the integer kernels. */
+static bf_status survey_codes(const bf_qweight *weight, entry *e, bf_error *err)
+{
+    int low = 0, high = 0;
+    BF_ALLOC(&e->arena, e->packed.sums, weight->channels, err);
+    for (int64_t c = 0; c < weight->channels; c++) {
+        const int16_t *codes = weight->codes + c * weight->length;
+        int32_t sum = 0;
+        for (int64_t i = 0; i < weight->length; i++) {
+            int code = codes[i] - weight->zeros[c];
+            sum += code;
+            low = BF_MIN(low, code);
+            high = BF_MAX(high, code);
+        }
+        e->packed.sums[c] = sum;
+    }
+    e->packed.largest = BF_MAX(-low, high);
+    e->packed.integer = low >= INT8_MIN && high <= INT8_MAX;
+    return BF_OK;
+}
+
+static bf_status copy_channels(const float *from, size_t count, entry *e, float **out,
+                               bf_error *err)
+{
+    BF_ALLOC(&e->arena, *out, count + SPARE_CHANNELS, err);
+    if (from)
+        memcpy(*out, from, count * sizeof *from);
+    return BF_OK;
+}
+
+static bf_status move_to_file(const char *folder, entry *e, bf_error *err)
+{
+    size_t bytes = e->bytes + BF_SLACK;
+    FILE *file;
+    BF_TRY(bf_file_temporary(folder, &file, err));
+    bool written = fwrite(e->packed.data, 1, bytes, file) == bytes && fflush(file) == 0;
+    void *data = written ? mmap(NULL, bytes, PROT_READ, MAP_SHARED, fileno(file), 0) : MAP_FAILED;
+    int cause = errno;
+    fclose(file);
+    if (data == MAP_FAILED)
+        return BF_FAIL(err, BF_FAILED, "cannot save float weights to disk: %s", strerror(cause));
+    e->packed.data = data;
+    e->mapped = bytes;
+    return BF_OK;
+}
+
+static bf_status fill_float(const bf_weights *weights, const bf_patching *p, bf_arena *scratch,
+                            entry *e, bf_error *err)
+{
+    const bf_net *net = weights->program->net;
+    const bf_tensor *bias = bf_graph_constant(net->graph, net->layers[e->key.layer].bias);
+    size_t channels = p->groups * p->columns;
+    float *rows;
+    BF_ALLOC(scratch, rows, channels * p->depth, err);
+    bf_site_rows(net, e->key.site, rows);
+    BF_TRY(copy_channels(bias ? bias->data : NULL, channels, e, &e->packed.bias, err));
+    if (e->key.form == FORM_HALF) {
+        uint16_t *halves;
+        BF_ALLOC(scratch, halves, channels * p->depth, err);
+        bf_dtype_convert(channels * p->depth, BF_FLOAT, rows, BF_FLOAT16, halves);
+        bf_dtype_convert(channels * p->depth, BF_FLOAT16, halves, BF_FLOAT, rows);
+    }
+    BF_TRY(pack_reals(p, rows, weights->save ? scratch : &e->arena, e, err));
+    if (weights->save)
+        BF_TRY(move_to_file(weights->folder, e, err));
+    if (e->key.form == FORM_FLOAT)
+        e->bytes = 0; /* nearly every job needs these, so they are never trimmed */
+    return BF_OK;
+}
+
+static bf_status fill_quantized(const bf_weights *weights, const bf_patching *p,
+                                const bf_qweight *weight, bf_arena *scratch, entry *e,
+                                bf_error *err)
+{
+    size_t channels = (size_t)weight->channels;
+    bool one_scale = bf_qweight_groups(weight) == 1;
+    BF_TRY(copy_channels(bf_qweight_bias(weight, e->key.layer), channels, e, &e->packed.bias, err));
+    if (one_scale)
+        BF_TRY(copy_channels(weight->scales, channels, e, &e->packed.scales, err));
+    if (e->key.form == FORM_CODES && one_scale && weight->bits <= 8 && p->depth <= DEEPEST_INTEGER)
+        BF_TRY(survey_codes(weight, e, err));
+    if (e->packed.integer)
+        return p->depthwise ? pack_depthwise(weights->kernels, p, weight, scratch, e, err)
+                            : pack_panels(p, weight, e, err);
+    float *rows;
+    BF_ALLOC(scratch, rows, channels * p->depth, err);
+    for (size_t c = 0; c < channels; c++)
+        bf_qweight_row(weight, (int64_t)c, rows + c * p->depth);
+    return pack_reals(p, rows, &e->arena, e, err);
+}
+
+static bf_status fill(const bf_weights *weights, const bf_patching *p, const bf_blobs *blobs,
+                      bf_arena *scratch, entry *e, bf_error *err)
+{
+    const bf_net *net = weights->program->net;
+    if (e->key.form == FORM_FLOAT || e->key.form == FORM_HALF)
+        return fill_float(weights, p, scratch, e, err);
+    bf_qweight weight;
+    BF_TRY(bf_qweight_load(net, e->key.site, blobs, &e->key.hash, scratch, &weight, err));
+    if (p)
+        return fill_quantized(weights, p, &weight, scratch, e, err);
+
+    const bf_site *site = &net->sites[e->key.site];
+    float *data;
+    BF_ALLOC(&e->arena, data, weight.channels * weight.length + SPARE_CHANNELS, err);
+    bf_qweight_dequantize(&weight, &net->graph->values[site->value].tensor.shape, site->axis, data);
+    e->packed.data = data;
+    e->bytes = (size_t)(weight.channels * weight.length) * sizeof *data;
+    return BF_OK;
+}
+
+static bf_status find(bf_weights *weights, key wanted, const bf_patching *p, const bf_blobs *blobs,
+                      const bf_packed **out, bf_error *err)
+{
+    entry **list = &weights->sites[wanted.site], *e = *list;
+    while (e && !(e->key.layer == wanted.layer && e->key.form == wanted.form &&
+                  bf_hash_equal(&e->key.hash, &wanted.hash)))
+        e = e->next;
+    if (!e) {
+        if (!(e = malloc(sizeof *e)))
+            return BF_NO_MEMORY(err);
+        *e = (entry){.next = *list, .key = wanted};
+        *list = e;
+        bf_arena scratch = {0};
+        bf_status status = fill(weights, p, blobs, &scratch, e, err);
+        bf_arena_clear(&scratch);
+        weights->bytes += e->bytes;
+        if (status != BF_OK) {
+            drop(weights, list);
+            return status;
+        }
+    }
+    e->used = ++weights->clock;
+    *out = &e->packed;
+    return BF_OK;
+}
+
+bf_status bf_weights_packed(bf_weights *weights, const bf_step *step, const bf_blobs *blobs,
+                            const bf_hash *hash, bool integer, const bf_packed **out, bf_error *err)
+{
+    key wanted = {.site = weights->program->net->layers[step->index].weight, .layer = step->index};
+    wanted.form = weights->halve ? FORM_HALF : FORM_FLOAT;
+    if (hash) {
+        wanted.form = integer ? FORM_CODES : FORM_REALS;
+        wanted.hash = *hash;
+    }
+    return find(weights, wanted, &step->patching, blobs, out, err);
+}
+
+bf_status bf_weights_tensor(bf_weights *weights, int site, const bf_blobs *blobs,
+                            const bf_hash *hash, const float **out, bf_error *err)
+{
+    const bf_packed *packed;
+    BF_TRY(find(weights, (key){site, BF_NONE, FORM_TENSOR, *hash}, NULL, blobs, &packed, err));
+    *out = packed->data;
+    return BF_OK;
+}

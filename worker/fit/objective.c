@@ -1,0 +1,216 @@
+#include "worker/fit/objective.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/util.h"
+
+enum { BLOCK = 24, FACTOR_BLOCK = 48, ATTEMPTS = 8 };
+
+typedef struct {
+    float variance;
+    int32_t input;
+} ranked;
+
+static int by_variance(const void *left, const void *right)
+{
+    const ranked *a = left, *b = right;
+    return a->variance != b->variance ? BF_COMPARE(a->variance, b->variance)
+                                      : BF_COMPARE(a->input, b->input);
+}
+
+static void accumulate(const bf_objective *o, const bf_patches *a, const float *b, size_t b_pitch,
+                       size_t columns, float *c, size_t c_pitch)
+{
+    if (a->step_count)
+        o->kernels->gemm_f32(a, &(bf_panels){b, columns, BF_PANEL, b_pitch},
+                             &(bf_float_output){c, c_pitch, NULL, true, -INFINITY, INFINITY});
+}
+
+/* Turns the upper triangle of `feedback` from H into F, a block of rows at a time. `weighted` has
+ * room for [depth][FACTOR_BLOCK]. False if a pivot has lost too much to rounding. */
+static bool factor(bf_objective *o, float *weighted, const int32_t *weighted_steps)
+{
+    for (size_t first = 0; first < o->depth; first += FACTOR_BLOCK) {
+        size_t rows = BF_MIN((size_t)FACTOR_BLOCK, o->depth - first);
+        for (size_t k = 0; k < first; k++)
+            for (size_t i = 0; i < rows; i++)
+                weighted[k * FACTOR_BLOCK + i] =
+                    -o->pivots[k] * o->feedback[k * o->pitch + first + i];
+        accumulate(o, &(bf_patches){weighted, rows, first, o->along, weighted_steps},
+                   o->feedback + first, o->pitch, o->depth - first,
+                   o->feedback + first * o->pitch + first, o->pitch);
+        for (size_t i = first; i < first + rows; i++) {
+            float *row = o->feedback + i * o->pitch;
+            for (size_t k = first; k < i; k++) {
+                const float *above = o->feedback + k * o->pitch;
+                o->kernels->add_scaled(o->depth - i, above + i, -o->pivots[k] * above[i], row + i);
+            }
+            o->pivots[i] = row[i];
+            /* No exact pivot is below the damping. */
+            if (!(o->pivots[i] > o->damping / 2))
+                return false;
+            o->kernels->binary[BF_DIV](o->depth - i, row + i, 1, &o->pivots[i], 0, row + i);
+        }
+    }
+    return true;
+}
+
+static void load(bf_objective *o, const float *covariance)
+{
+    float shrink = (float)(1 / o->unit);
+    for (size_t i = 0; i < o->depth; i++) {
+        const float *from = covariance + (size_t)o->order[i] * o->depth;
+        float *row = o->feedback + i * o->pitch, *coupling = o->coupling + i * o->pitch;
+        for (size_t j = 0; j < o->depth; j++)
+            row[j] = from[o->order[j]] * shrink;
+        o->diagonal[i] = row[i] = BF_MAX(row[i], 0) + o->damping;
+        o->kernels->binary[BF_DIV](o->depth, row, 1, &o->diagonal[i], 0, coupling);
+        coupling[i] = 0;
+    }
+}
+
+static bf_status decompose(bf_objective *o, const float *covariance, bf_arena *arena, bf_error *err)
+{
+    ranked *ranks;
+    float *weighted;
+    int32_t *weighted_steps;
+    BF_ALLOC(arena, ranks, o->depth, err);
+    BF_ALLOC(arena, weighted, o->depth * FACTOR_BLOCK, err);
+    BF_ALLOC(arena, weighted_steps, o->depth, err);
+    BF_ALLOC(arena, o->down, o->depth, err);
+    BF_ALLOC(arena, o->feedback, o->depth * o->pitch, err);
+    BF_ALLOC(arena, o->coupling, o->depth * o->pitch, err);
+    for (size_t i = 0; i < o->depth; i++) {
+        ranks[i] = (ranked){covariance[i * o->depth + i], (int32_t)i};
+        weighted_steps[i] = (int32_t)(i * FACTOR_BLOCK);
+        o->down[i] = (int32_t)(i * o->pitch);
+    }
+    qsort(ranks, o->depth, sizeof *ranks, by_variance);
+    for (size_t i = 0; i < o->depth; i++)
+        o->order[i] = ranks[i].input;
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        load(o, covariance);
+        if (factor(o, weighted, weighted_steps))
+            return BF_OK;
+        o->damping *= 4;
+    }
+    o->feedback = NULL;
+    return BF_OK;
+}
+
+bf_status bf_objective_create(const float *covariance, size_t depth, double damping,
+                              const bf_kernels *kernels, bf_arena *arena, bf_objective *out,
+                              bf_error *err)
+{
+    *out = (bf_objective){.kernels = kernels,
+                          .depth = depth,
+                          .pitch = (BF_CEIL_DIV(depth, BF_PANEL) | 1) * BF_PANEL,
+                          .unit = covariance ? 0 : 1,
+                          .damping = (float)damping};
+    BF_ALLOC(arena, out->order, depth, err);
+    BF_ALLOC(arena, out->along, depth, err);
+    BF_ALLOC(arena, out->diagonal, depth, err);
+    BF_ALLOC(arena, out->pivots, depth, err);
+    for (size_t i = 0; i < depth; i++) {
+        out->order[i] = out->along[i] = (int32_t)i;
+        out->unit += covariance ? covariance[i * depth + i] / (double)depth : 0;
+    }
+    /* Inputs that never vary, or that overflow, say nothing about which errors matter. */
+    if (!(out->unit > 1e-30 && out->unit < 1e30))
+        out->unit = 0;
+    else if (covariance)
+        BF_TRY(decompose(out, covariance, arena, err));
+    for (size_t i = 0; !out->feedback && i < depth; i++)
+        out->diagonal[i] = out->pivots[i] = 1;
+    return BF_OK;
+}
+
+typedef struct {
+    const bf_objective *objective;
+    bf_sweep sweep;
+    const float *values;
+    size_t columns, pitch;
+} sweeping;
+
+/* Adds what values [from, end) give to the carries of `rows` rows from `first`. */
+static void gather(const sweeping *s, size_t first, size_t rows, size_t from, size_t end,
+                   float *carry)
+{
+    const bf_objective *o = s->objective;
+    if (!o->feedback || from >= end)
+        return;
+    const float *matrix = s->sweep == BF_SWEEP_COUPLING ? o->coupling : o->feedback;
+    bf_patches a = {matrix + first * o->pitch + from, rows, end - from, o->down, o->along};
+    if (s->sweep == BF_SWEEP_FORWARD)
+        a = (bf_patches){matrix + from * o->pitch + first, rows, end - from, o->along, o->down};
+    accumulate(o, &a, s->values + from * s->pitch, s->pitch, s->columns, carry, s->pitch);
+}
+
+void bf_objective_sweep(const bf_objective *objective, bf_sweep sweep, const float *values,
+                        size_t columns, size_t pitch,
+                        void (*visit)(void *user, size_t i, const float *carry), void *user)
+{
+    const sweeping s = {objective, sweep, values, columns, pitch};
+    const bool before = sweep != BF_SWEEP_FEEDBACK, after = sweep != BF_SWEEP_FORWARD;
+    const size_t depth = objective->depth, blocks = BF_CEIL_DIV(depth, BLOCK);
+    _Alignas(64) float carries[BLOCK * BF_MOST_COLUMNS];
+    for (size_t b = 0; b < blocks; b++) {
+        size_t first = (after ? blocks - 1 - b : b) * BLOCK, end = BF_MIN(first + BLOCK, depth);
+        memset(carries, 0, (end - first) * pitch * sizeof *carries);
+        gather(&s, first, end - first, 0, before ? first : 0, carries);
+        gather(&s, first, end - first, end, after ? depth : end, carries);
+        for (size_t n = 0; n < end - first; n++) {
+            size_t i = after ? end - 1 - n : first + n;
+            float *carry = carries + (i - first) * pitch;
+            gather(&s, i, 1, before ? first : i + 1, after ? end : i, carry);
+            visit(user, i, carry);
+        }
+    }
+}
+
+typedef struct {
+    const bf_objective *objective;
+    float *values;
+    size_t columns, pitch;
+    bool backward;
+} substitution;
+
+static void substitute(void *user, size_t i, const float *carry)
+{
+    const substitution *s = user;
+    const bf_kernels *kernels = s->objective->kernels;
+    float *row = s->values + i * s->pitch;
+    if (s->backward)
+        kernels->binary[BF_DIV](s->columns, row, 1, &s->objective->pivots[i], 0, row);
+    kernels->binary[BF_SUB](s->columns, row, 1, carry, 1, row);
+}
+
+bf_status bf_objective_regress(const bf_objective *o, const float *cross, size_t count, float *rows,
+                               bf_error *err)
+{
+    if (!o->feedback)
+        return BF_OK;
+    size_t pitch = BF_MIN(BF_ROUND_UP(count, BF_PANEL), (size_t)BF_MOST_COLUMNS);
+    float *values = calloc(o->depth * pitch, sizeof *values);
+    if (!values)
+        return BF_NO_MEMORY(err);
+    for (size_t first = 0; first < count; first += pitch) {
+        substitution s = {o, values, BF_MIN(pitch, count - first), pitch, false};
+        for (size_t c = 0; c < s.columns; c++) {
+            for (size_t i = 0; i < o->depth; i++) {
+                size_t at = (first + c) * o->depth + (size_t)o->order[i];
+                values[i * pitch + c] = (float)(cross[at] / o->unit) + o->damping * rows[at];
+            }
+        }
+        bf_objective_sweep(o, BF_SWEEP_FORWARD, values, s.columns, pitch, substitute, &s);
+        s.backward = true;
+        bf_objective_sweep(o, BF_SWEEP_FEEDBACK, values, s.columns, pitch, substitute, &s);
+        for (size_t c = 0; c < s.columns; c++)
+            for (size_t i = 0; i < o->depth; i++)
+                rows[(first + c) * o->depth + (size_t)o->order[i]] = values[i * pitch + c];
+    }
+    free(values);
+    return BF_OK;
+}

@@ -1,0 +1,52 @@
+/* What rounding minimises for one group of a layer: e'He, for an error e in a row of weights and H
+ * the damped covariance of the inputs.
+ *
+ * With H = F'DF, F unit upper triangular, that is the sum over i of D[i] (e[i] + carry[i])^2, where
+ * carry[i] depends only on the errors after i. So rounding from the last input to the first can
+ * cancel each carry, and one Cholesky factor serves both rounding and ridge regression. */
+#ifndef BF_OBJECTIVE_H
+#define BF_OBJECTIVE_H
+
+#include "common/base/arena.h"
+#include "worker/kernels/kernels.h"
+
+enum { BF_MOST_COLUMNS = 128 }; /* swept together */
+
+/* Inputs are in order of rising variance, and H is scaled to a mean diagonal of about 1. */
+typedef struct {
+    const bf_kernels *kernels;
+    size_t depth, pitch;
+    int32_t *order;        /* for each position, the input */
+    double unit;           /* what H was divided by */
+    float damping;         /* what was added to its diagonal */
+    float *diagonal;       /* of H */
+    float *pivots;         /* D */
+    float *feedback;       /* F without its diagonal; NULL when H is the identity */
+    float *coupling;       /* each row of H over its diagonal element, without that element */
+    int32_t *along, *down; /* offsets of a matrix's columns, and of its rows */
+} bf_objective;
+
+/* `covariance` is [depth][depth], or NULL for plain squared error. `damping` is a share of its mean
+ * diagonal, and is raised if rounding errors leave H indefinite. Allocates in `arena`. */
+bf_status bf_objective_create(const float *covariance, size_t depth, double damping,
+                              const bf_kernels *kernels, bf_arena *arena, bf_objective *out,
+                              bf_error *err);
+
+typedef enum {
+    BF_SWEEP_FEEDBACK, /* last to first: carry[i] is the sum over j > i of F[i][j] values[j] */
+    BF_SWEEP_FORWARD,  /* first to last: the sum over j < i of F[j][i] values[j] */
+    BF_SWEEP_COUPLING, /* last to first: the sum over j != i of H[i][j] / H[i][i] values[j] */
+} bf_sweep;
+
+/* `values` is [depth][pitch], with `pitch` a multiple of BF_PANEL up to BF_MOST_COLUMNS. `visit`
+ * may change row i, and later visits see that. */
+void bf_objective_sweep(const bf_objective *objective, bf_sweep sweep, const float *values,
+                        size_t columns, size_t pitch,
+                        void (*visit)(void *user, size_t i, const float *carry), void *user);
+
+/* Ridge regression, pulled towards the weights that `rows` holds. `cross` is each row's covariance
+ * of its target with the inputs. Both are [count][depth] in the inputs' own order. */
+bf_status bf_objective_regress(const bf_objective *objective, const float *cross, size_t count,
+                               float *rows, bf_error *err);
+
+#endif

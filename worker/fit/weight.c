@@ -1,0 +1,217 @@
+#include "worker/fit/weight.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/base/util.h"
+#include "common/quant/methods.h"
+#include "worker/fit/rounding.h"
+
+/* Biases stay within this many codes, which leaves the other half of an int32 to the products. */
+static const double largest_bias_code = 0x1p30;
+static const float least_scale = 1e-18F;
+
+typedef struct {
+    const bf_fit *fit;
+    bf_qweight outline;
+    size_t groups, channels, depth;
+    float *rows, *least_scales;
+    const float *covariance;
+    double damping, energy;
+    int count;
+    bf_fitted *out;
+    bf_grid shared[BF_WIDTH_SLOTS];
+} fitting;
+
+bool bf_fit_compensates(const bf_net *net, int site)
+{
+    const bf_method *method = bf_method_find(net->sites[site].style.method);
+    for (int i = 0; i < net->layer_count; i++)
+        if (net->layers[i].weight == site && !net->layers[i].linear)
+            return false;
+    return method && method->compensates;
+}
+
+static double dot(size_t count, const float *row, const double *mean)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += row[i] * mean[i];
+    return sum;
+}
+
+static const double *mean_for(const bf_statistics *use, size_t channel)
+{
+    return use->mean + channel / use->columns * use->depth;
+}
+
+bf_status bf_fit_bias(const bf_statistics *use, const bf_qweight *weight, float *bias,
+                      bf_error *err)
+{
+    float *row = malloc(use->depth * sizeof *row);
+    if (!row)
+        return BF_NO_MEMORY(err);
+    for (size_t c = 0; c < (size_t)weight->channels; c++) {
+        bf_qweight_row(weight, (int64_t)c, row);
+        bias[c] = (float)(use->target[c] - dot(use->depth, row, mean_for(use, c)));
+    }
+    free(row);
+    return BF_OK;
+}
+
+/* Without targets, a layer should keep the mean output that its float weights give. */
+static bf_status default_target(const fitting *f, bf_statistics *use, bf_arena *arena,
+                                bf_error *err)
+{
+    const bf_net *net = f->fit->net;
+    const bf_tensor *bias = bf_graph_constant(net->graph, net->layers[use->layer].bias);
+    BF_ALLOC(arena, use->target, f->channels, err);
+    for (size_t c = 0; c < f->channels; c++)
+        use->target[c] = (bias ? bf_tensor_real(bias, (int64_t)c) : 0) +
+                         dot(f->depth, f->rows + c * f->depth, mean_for(use, c));
+    return BF_OK;
+}
+
+static void find_least_scales(fitting *f)
+{
+    const bf_fit *fit = f->fit;
+    for (size_t c = 0; c < f->channels; c++) {
+        double bias = 0;
+        for (int u = 0; fit->least_input_scale > 0 && u < fit->use_count; u++) {
+            const bf_statistics *use = &fit->uses[u];
+            double own = use->target[c] - dot(f->depth, f->rows + c * f->depth, mean_for(use, c));
+            bias = BF_MAX(bias, fabs(own) / fit->least_input_scale);
+        }
+        f->least_scales[c] = BF_MAX((float)(bias / largest_bias_code), least_scale);
+    }
+}
+
+static double trace(const bf_statistics *use)
+{
+    double sum = 0;
+    for (size_t i = 0; i < use->groups * use->depth; i++)
+        sum += use->covariance[i * use->depth + i % use->depth];
+    return sum;
+}
+
+/* Layers that share a weight count alike, however large their inputs are. */
+static void pool_covariances(fitting *f)
+{
+    bf_statistics *first = f->fit->uses;
+    size_t rows = 0;
+    f->groups = 1;
+    for (int u = 0; u < f->fit->use_count; u++) {
+        if (!first[u].covariance || first[u].groups != first->groups)
+            return;
+        rows += first[u].rows;
+    }
+    if (rows == 0)
+        return;
+    double own = trace(first);
+    for (int u = 1; u < f->fit->use_count; u++) {
+        double other = trace(&first[u]);
+        if (other > 0)
+            f->fit->kernels->add_scaled(first->groups * f->depth * f->depth, first[u].covariance,
+                                        own > 0 ? (float)(own / other) : 1, first->covariance);
+    }
+    f->groups = first->groups;
+    f->covariance = first->covariance;
+    /* With few rows for its size, a covariance has directions that only seem not to matter. */
+    f->damping = f->fit->damping * (0.01 + 0.05 * (double)f->depth / (double)rows);
+}
+
+static bf_status fit_group(fitting *f, size_t group, bf_arena *scratch, bf_error *err)
+{
+    const bf_fit *fit = f->fit;
+    const bf_style *style = &fit->net->sites[fit->site].style;
+    size_t count = f->channels / f->groups, first = group * count, at = first * f->depth;
+    bf_objective objective;
+    BF_TRY(bf_objective_create(f->covariance ? f->covariance + group * f->depth * f->depth : NULL,
+                               f->depth, f->damping, fit->kernels, scratch, &objective, err));
+    if (fit->use_count == 1 && fit->uses->cross)
+        BF_TRY(bf_objective_regress(&objective, fit->uses->cross + at, count, f->rows + at, err));
+    for (size_t c = first; c < first + count; c++) {
+        const float *row = f->rows + c * f->depth;
+        f->energy += objective.unit * fit->kernels->dot(f->depth, row, row);
+    }
+    for (bf_fitted *out = f->out; out < f->out + f->count; out++) {
+        int bits = out->weight.bits;
+        bf_rounding_task task = {&objective,
+                                 bf_codes_for(style, bits),
+                                 f->rows,
+                                 f->least_scales,
+                                 style->per_tensor ? &f->shared[bits] : NULL,
+                                 first,
+                                 count};
+        BF_TRY(bf_rounding_run(&task, &out->weight, &out->loss, err));
+    }
+    return BF_OK;
+}
+
+static bf_status add_width(fitting *f, int bits, bf_arena *arena, bf_error *err)
+{
+    const bf_style *style = &f->fit->net->sites[f->fit->site].style;
+    f->out[f->count] = (bf_fitted){f->outline, 0};
+    bf_qweight *weight = &f->out[f->count++].weight;
+    weight->bits = bits;
+    weight->bias_count = f->fit->use_count;
+    BF_ALLOC(arena, weight->codes, f->channels * f->depth, err);
+    BF_ALLOC(arena, weight->scales, weight->channels * bf_qweight_groups(weight), err);
+    BF_ALLOC(arena, weight->zeros, weight->channels * bf_qweight_groups(weight), err);
+    BF_ALLOC(arena, weight->biases, weight->bias_count, err);
+    for (int u = 0; u < weight->bias_count; u++) {
+        weight->biases[u].layer = f->fit->uses[u].layer;
+        BF_ALLOC(arena, weight->biases[u].values, f->channels, err);
+    }
+    if (style->per_tensor) {
+        bf_codes codes = bf_codes_for(style, bits);
+        f->shared[bits] =
+            bf_codes_shared_grid(&codes, f->fit->kernels, f->channels * f->depth, f->rows,
+                                 f->fit->kernels->largest(f->channels, f->least_scales));
+    }
+    return BF_OK;
+}
+
+static bf_status check_finite(const fitting *f, bf_error *err)
+{
+    bf_extent extent = {0};
+    f->fit->kernels->extent(f->channels * f->depth, f->rows, &extent);
+    if (extent.nans || extent.infinities)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "the weights of %s hold NaN or infinity; check how the model was trained "
+                       "and exported",
+                       f->fit->net->sites[f->fit->site].name);
+    return BF_OK;
+}
+
+bf_status bf_fit_weight(const bf_fit *fit, bf_widths widths, bf_arena *arena, bf_fitted *out,
+                        bf_error *err)
+{
+    fitting f = {.fit = fit, .outline = bf_qweight_outline(fit->net, fit->site), .out = out};
+    f.channels = (size_t)f.outline.channels;
+    f.depth = (size_t)f.outline.length;
+    BF_ALLOC(arena, f.rows, f.channels * f.depth, err);
+    BF_ALLOC(arena, f.least_scales, f.channels, err);
+    bf_site_rows(fit->net, fit->site, f.rows);
+    BF_TRY(check_finite(&f, err));
+    for (int u = 0; u < fit->use_count; u++)
+        if (!fit->uses[u].target)
+            BF_TRY(default_target(&f, &fit->uses[u], arena, err));
+    find_least_scales(&f);
+    pool_covariances(&f);
+    for (int bits = 0; (bits = bf_widths_next(widths, bits));)
+        BF_TRY(add_width(&f, bits, arena, err));
+
+    for (size_t group = 0; group < f.groups; group++) {
+        bf_arena scratch = {0};
+        bf_status status = fit_group(&f, group, &scratch, err);
+        bf_arena_clear(&scratch);
+        BF_TRY(status);
+    }
+    for (int i = 0; i < f.count; i++) {
+        out[i].loss = f.energy > 0 && isfinite(out[i].loss) ? out[i].loss / f.energy : 0;
+        for (int u = 0; u < fit->use_count; u++)
+            BF_TRY(bf_fit_bias(&fit->uses[u], &out[i].weight, out[i].weight.biases[u].values, err));
+    }
+    return BF_OK;
+}

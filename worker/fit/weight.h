@@ -1,0 +1,36 @@
+/* From a weight site and the statistics of its layers to integer weights and corrected biases. */
+#ifndef BF_FIT_WEIGHT_H
+#define BF_FIT_WEIGHT_H
+
+#include "worker/fit/moments.h"
+
+typedef struct {
+    const bf_net *net;
+    const bf_kernels *kernels;
+    int site;
+    int use_count;
+    /* One for each of the site's linear layers. Where one alone has `cross`, the weights are first
+     * solved for anew. The first one's covariance may be changed. */
+    bf_statistics *uses;
+    float least_input_scale; /* that the int32 biases must fit with; 0 if the inputs stay float */
+    double damping;          /* times the usual */
+} bf_fit;
+
+typedef struct {
+    bf_qweight weight;
+    double loss; /* the squared error that it adds to its layer's output, as a share */
+} bf_fitted;
+
+/* Whether the site's errors can be weighed by its inputs' covariance: its method asks for that, and
+ * linear layers alone read it. */
+bool bf_fit_compensates(const bf_net *net, int site);
+
+/* `out` has an item for each of `widths`, narrowest first. Allocates in `arena`. */
+bf_status bf_fit_weight(const bf_fit *fit, bf_widths widths, bf_arena *arena, bf_fitted *out,
+                        bf_error *err);
+
+/* Sets the bias with which the weight gives a layer's mean output as `statistics` wants it. */
+bf_status bf_fit_bias(const bf_statistics *statistics, const bf_qweight *weight, float *bias,
+                      bf_error *err);
+
+#endif

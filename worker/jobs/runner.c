@@ -1,0 +1,107 @@
+#include <limits.h>
+#include <stdlib.h>
+
+#include "worker/jobs/work.h"
+
+/* Of quantized weights kept for the next job. */
+static const size_t cache_bytes = (size_t)256 << 20;
+
+static bf_status (*const kinds[BF_JOB_KIND_COUNT])(bf_work *work) = {
+    [BF_JOB_PROBE] = bf_probe_run, [BF_JOB_CALIBRATE] = bf_calibrate_run,
+    [BF_JOB_ROUND] = bf_round_run, [BF_JOB_MEASURE] = bf_measure_run,
+    [BF_JOB_REFIT] = bf_refit_run,
+};
+
+struct bf_runner {
+    bf_job_env env;
+    bf_hash hash; /* of `net` */
+    bf_net *net;
+    bf_engine *engine;
+};
+
+bf_status bf_runner_create(const bf_job_env *env, bf_runner **out, bf_error *err)
+{
+    if (!(*out = calloc(1, sizeof **out)))
+        return BF_NO_MEMORY(err);
+    (*out)->env = *env;
+    return BF_OK;
+}
+
+static void forget_net(bf_runner *runner)
+{
+    bf_engine_free(runner->engine);
+    bf_net_free(runner->net);
+    runner->engine = NULL;
+    runner->net = NULL;
+}
+
+void bf_runner_free(bf_runner *runner)
+{
+    if (runner)
+        forget_net(runner);
+    free(runner);
+}
+
+static bf_status load_net(bf_runner *runner, const bf_hash *hash, bf_error *err)
+{
+    if (runner->engine && bf_hash_equal(hash, &runner->hash))
+        return BF_OK;
+    forget_net(runner);
+    bf_buffer bytes = {0};
+    bf_status status = runner->env.blobs.get(runner->env.blobs.self, hash, &bytes, err);
+    if (status == BF_OK)
+        status = bf_net_unpack(bf_buffer_span(&bytes), &runner->net, err);
+    bf_buffer_clear(&bytes);
+    BF_TRY(status);
+    BF_TRY(bf_engine_create(runner->net, runner->env.kernels, &runner->engine, err));
+    if (runner->net->resources.float_weights == BF_SAVE_FLOAT)
+        bf_weights_save_floats(runner->engine->weights, runner->env.scratch_folder);
+    runner->hash = *hash;
+    return BF_OK;
+}
+
+static bf_status open_subject(bf_runner *runner, bf_work *work)
+{
+    bf_subject *subject = &work->subject;
+    subject->net = bf_unpack_hash(&work->spec);
+    subject->runs = (int)bf_unpack_int(&work->spec, 0, INT_MAX);
+    subject->shard_count = bf_unpack_count(&work->spec);
+    subject->shards =
+        bf_unpack_array(&work->spec, &work->arena, (size_t)subject->shard_count, sizeof(bf_hash));
+    BF_TRY(bf_unpack_check(&work->spec, "a job", work->err));
+    BF_TRY(load_net(runner, &subject->net, work->err));
+    work->net = runner->net;
+    work->engine = runner->engine;
+    return BF_OK;
+}
+
+static bf_status run(bf_runner *runner, bf_work *work)
+{
+    bf_unpack_int(&work->spec, BF_JOB_VERSION, BF_JOB_VERSION);
+    int64_t kind = bf_unpack_int(&work->spec, 0, BF_JOB_KIND_COUNT - 1);
+    BF_TRY(bf_unpack_check(&work->spec, "a job", work->err));
+    if (kind != BF_JOB_PROBE)
+        BF_TRY(open_subject(runner, work));
+    BF_TRY(kinds[kind](work));
+    return bf_buffer_check(work->result, work->err);
+}
+
+/* Lets go of what the net's memory policy does not keep between jobs. */
+static void settle(bf_runner *runner)
+{
+    bf_float_weights policy = runner->net->resources.float_weights;
+    if (policy == BF_DELETE_FLOAT)
+        forget_net(runner);
+    else if (policy != BF_KEEP_ALL)
+        bf_weights_trim(runner->engine->weights, cache_bytes);
+}
+
+bf_status bf_runner_run(bf_runner *runner, bf_span spec, bf_buffer *result, bf_error *err)
+{
+    bf_work work = {.env = &runner->env, .spec = {.rest = spec}, .result = result, .err = err};
+    bf_status status = run(runner, &work);
+    bf_arena_clear(&work.arena);
+    if (work.engine)
+        settle(runner);
+    return status;
+}

@@ -1,0 +1,69 @@
+#include "worker/jobs/work.h"
+
+void bf_work_spec(bf_job_kind kind, const bf_subject *subject, bf_buffer *spec)
+{
+    bf_pack_int(spec, BF_JOB_VERSION);
+    bf_pack_int(spec, kind);
+    if (!subject)
+        return;
+    bf_pack_hash(spec, &subject->net);
+    bf_pack_int(spec, subject->runs);
+    bf_pack_int(spec, subject->shard_count);
+    bf_pack_bytes(spec, subject->shards, (size_t)subject->shard_count * sizeof *subject->shards);
+}
+
+bf_status bf_work_poll(const bf_work *work)
+{
+    const bf_job_env *env = work->env;
+    if (env->cancelled && env->cancelled(env->user))
+        return BF_FAIL(work->err, BF_STOPPED, "the job was cancelled");
+    return BF_OK;
+}
+
+bf_status bf_work_bind_calibration(bf_work *work, bf_binding *out)
+{
+    bf_weights_halve(work->engine->weights, work->net->resources.half_precision);
+    bf_status status = bf_engine_bind(work->engine, NULL, NULL, &work->arena, out, work->err);
+    bf_weights_halve(work->engine->weights, false);
+    return status;
+}
+
+static bf_status load_shard(const bf_work *work, const bf_hash *hash, bf_arena *arena,
+                            bf_shard *out)
+{
+    const bf_blobs *blobs = &work->env->blobs;
+    bf_buffer bytes = {0};
+    bf_status status = blobs->get(blobs->self, hash, &bytes, work->err);
+    if (status == BF_OK)
+        status = bf_shard_unpack(work->net, bf_buffer_span(&bytes), arena, out, work->err);
+    bf_buffer_clear(&bytes);
+    return status;
+}
+
+static bf_status visit_shard(bf_work *work, const bf_hash *hash, bf_arena *arena,
+                             bf_status (*visit)(void *user, bf_work_block *block), void *user)
+{
+    bf_shard shard;
+    BF_TRY(load_shard(work, hash, arena, &shard));
+    for (int run = 0; run < shard.runs; run += work->engine->program->most_runs) {
+        bf_work_block block = {&shard, run, NULL};
+        BF_TRY(bf_work_poll(work));
+        BF_TRY(bf_engine_start(work->engine, &shard, run, &block.frame, work->err));
+        bf_status status = visit(user, &block);
+        bf_frame_free(block.frame);
+        BF_TRY(status);
+    }
+    return BF_OK;
+}
+
+bf_status bf_work_each_block(bf_work *work, bf_status (*visit)(void *user, bf_work_block *block),
+                             void *user)
+{
+    for (int i = 0; i < work->subject.shard_count; i++) {
+        bf_arena arena = {0};
+        bf_status status = visit_shard(work, &work->subject.shards[i], &arena, visit, user);
+        bf_arena_clear(&arena);
+        BF_TRY(status);
+    }
+    return BF_OK;
+}

@@ -1,0 +1,55 @@
+/* What the kinds of job share. */
+#ifndef BF_WORK_H
+#define BF_WORK_H
+
+#include "worker/engine/engine.h"
+#include "worker/jobs/job.h"
+#include "worker/jobs/specs.h"
+
+typedef enum {
+    BF_JOB_PROBE,
+    BF_JOB_CALIBRATE,
+    BF_JOB_ROUND,
+    BF_JOB_MEASURE,
+    BF_JOB_REFIT,
+    BF_JOB_KIND_COUNT
+} bf_job_kind;
+
+/* A job in progress. A probe has no subject, net or engine. */
+typedef struct {
+    const bf_job_env *env;
+    bf_reader spec; /* what follows the subject */
+    bf_subject subject;
+    const bf_net *net;
+    bf_engine *engine;
+    bf_arena arena; /* cleared when the job ends */
+    bf_buffer *result;
+    bf_error *err;
+} bf_work;
+
+/* Starts a spec. `subject` is NULL for a probe. */
+void bf_work_spec(bf_job_kind kind, const bf_subject *subject, bf_buffer *spec);
+
+/* BF_STOPPED once the job is cancelled. */
+bf_status bf_work_poll(const bf_work *work);
+
+/* The float model as calibration sees it: with float16 weights if the net's resources say so. */
+bf_status bf_work_bind_calibration(bf_work *work, bf_binding *out);
+
+/* One block of the subject's samples, at step 0. A visitor that keeps `frame` sets it to NULL. */
+typedef struct {
+    const bf_shard *shard;
+    int first_run;
+    bf_frame *frame;
+} bf_work_block;
+
+bf_status bf_work_each_block(bf_work *work, bf_status (*visit)(void *user, bf_work_block *block),
+                             void *user);
+
+bf_status bf_probe_run(bf_work *work);
+bf_status bf_calibrate_run(bf_work *work);
+bf_status bf_round_run(bf_work *work);
+bf_status bf_measure_run(bf_work *work);
+bf_status bf_refit_run(bf_work *work);
+
+#endif
