@@ -13,6 +13,13 @@ static inline const char *bf_proto_text(const char *text)
     return text ? text : "";
 }
 
+/* NULL for a sequence, a map and the like. */
+static inline Onnx__TypeProto__Tensor *bf_proto_tensor_type(const Onnx__ValueInfoProto *info)
+{
+    bool is_tensor = info->type && info->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    return is_tensor ? info->type->tensor_type : NULL;
+}
+
 /* Unpacks into the arena, with bounded memory and stack. */
 bf_status bf_proto_unpack(const ProtobufCMessageDescriptor *type, bf_span bytes, bf_arena *arena,
                           void **out, bf_error *err);

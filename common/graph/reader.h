@@ -1,4 +1,4 @@
-/* The state that reading a model's file and reading its nodes share. */
+/* What the files of the ONNX reader share. */
 #ifndef BF_READER_H
 #define BF_READER_H
 
@@ -23,10 +23,40 @@ typedef struct {
     size_t inlined_bytes;
 } bf_reader;
 
+/* The attributes that a function's nodes may refer to. */
+typedef struct {
+    size_t count;
+    const Onnx__AttributeProto **attrs; /* the call's, then the defaults */
+} bf_arguments;
+
+typedef struct bf_scope {
+    const struct bf_scope *outer;
+    bf_names names; /* value + 1, since an absent argument of a function is BF_NONE */
+    const char *prefix;
+    bf_arguments arguments;
+} bf_scope;
+
+/* A subgraph whose nodes are the last of the graph. */
+typedef struct {
+    Onnx__AttributeProto attr; /* shallow copies, since a function's nodes are read many times */
+    Onnx__GraphProto proto;
+    int first_node;
+    int *inputs, *outputs;
+} bf_subgraph;
+
 /* "" for both spellings of ONNX's own. */
 const char *bf_reader_domain(const char *domain);
 
 /* Reads a model's main graph. */
-bf_status bf_reader_read(bf_reader *reader, const Onnx__GraphProto *proto, bf_error *err);
+bf_status bf_reader_read(bf_reader *r, const Onnx__GraphProto *proto, bf_error *err);
+
+/* Appends the nodes of the attribute's subgraph to the graph. */
+bf_status bf_reader_open(bf_reader *r, const bf_scope *outer, const Onnx__AttributeProto *attr,
+                         bf_subgraph *sub, bf_error *err);
+
+/* Takes them out again as a serialised attribute, and adds what they capture to `owner`. Both live
+ * in the reader's scratch arena. */
+bf_status bf_reader_close(bf_reader *r, bf_subgraph *sub, bf_node *owner, bf_span *out,
+                          bf_error *err);
 
 #endif
