@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 from PIL import Image
 
 
@@ -33,11 +34,24 @@ def write_tables(folder: Path) -> None:
     (folder / "ordered.csv").write_text("id;class\n0;1.0\n1;2\n2;0\n")
 
 
+def write_models(folder: Path) -> None:
+    """ONNX's node tests, with every input but the first made a constant so that they are folded."""
+    for test in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
+        model = onnx.load(test / "model.onnx")
+        for index, given in enumerate(model.graph.input):
+            if index > 0 and given.type.HasField("tensor_type"):
+                tensor = onnx.load_tensor(test / f"test_data_set_0/input_{index}.pb")
+                model.graph.initializer.append(tensor)
+        if model.ByteSize() < 2048:
+            onnx.save(model, folder / f"{test.name}.onnx")
+
+
 def main() -> None:
     for target, write in {
         "array": write_arrays,
         "image": write_images,
         "labels": write_tables,
+        "model": write_models,
     }.items():
         folder = Path(sys.argv[1]) / target
         folder.mkdir(parents=True, exist_ok=True)

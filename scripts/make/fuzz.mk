@@ -16,8 +16,9 @@ run-fuzzer-%: $(BUILD)/fuzzer-% $(BUILD)/corpus/seeded
 	ASAN_OPTIONS=allocator_may_return_null=1 $< $(BUILD)/corpus/$* -max_total_time=$(FUZZ_SECONDS) \
 		-timeout=60 -rss_limit_mb=4096 -verbosity=0 -print_final_stats=1 -artifact_prefix=$(BUILD)/$*-
 
-$(BUILD)/corpus/seeded: scripts/fuzz_seeds.py $(VENV)
+$(BUILD)/corpus/seeded: scripts/fuzz_seeds.py tests/e2e/model_cases.py $(VENV)
 	$(PYTHON) $< $(@D)
+	$(PYTHON) tests/e2e/model_cases.py $(@D)/model
 	@touch $@
 
 $(addprefix $(BUILD)/fuzzer-,$(FUZZ_TARGETS)): $(BUILD)/fuzzer-%: $(BUILD)/tests/fuzz/%.o $(LIBRARIES)

@@ -1,6 +1,11 @@
-"""Small models in ONNX's text syntax, each of a kind that loading has to rewrite."""
+"""Small models in ONNX's text syntax, each of a kind that loading has to rewrite.
 
+Run as a program, it saves them into a folder, for the fuzzer to start from.
+"""
+
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -350,3 +355,8 @@ def samples(model, count, length=7):
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
         feed[given.name] = rng.normal(size=shape).astype(dtype)
     return feed
+
+
+if __name__ == "__main__":
+    for name, case in (CASES | {name: tail[0] for name, tail in TAILS.items()}).items():
+        onnx.save(case.model(), Path(sys.argv[1]) / f"{name}.onnx")
