@@ -116,6 +116,38 @@ static float inverse_rms(const bf_kernels *k, size_t n, const float *x, float ep
     return 1 / sqrtf(k->dot(n, x, x) / (float)n + epsilon);
 }
 
+static bf_status variance_axes(const bf_apply *c, unsigned *mask)
+{
+    bf_list axes;
+    BF_TRY(bf_apply_attr_list(c, "axes", &axes));
+    if (axes.count == 0)
+        axes = (bf_list){3, {0, 2, 3}};
+    return bf_apply_axes(c, &axes, c->in[0].shape.rank, mask);
+}
+
+static bf_status variance_shape(const bf_apply *c)
+{
+    BF_TRY(variance_axes(c, NULL));
+    return bf_apply_same_shape(c);
+}
+
+static bf_status run_variance(const bf_apply *c)
+{
+    unsigned axes;
+    bf_rows rows;
+    BF_TRY(variance_axes(c, &axes));
+    BF_TRY(bf_rows_gather(c, &c->in[0], axes, &rows));
+    const float *x = rows.data;
+    float *y = bf_rows_target(c, &rows);
+    for (size_t row = 0, n = rows.length; row < rows.count; row++, x += n, y += n) {
+        centre(c->kernels, n, x, y);
+        float deviation = sqrtf(c->kernels->dot(n, y, y) / (float)n);
+        bf_with_scalar(c->kernels, BF_DIV, n, y, deviation + 1e-9F, y);
+    }
+    bf_rows_finish(c, &rows);
+    return BF_OK;
+}
+
 static bf_status layer_shape(const bf_apply *c)
 {
     const bf_shape *x = &c->in[0].shape;
@@ -317,6 +349,7 @@ const bf_op bf_ops_normalise[] = {
           .note = "Not in training mode"),
     BF_OP("GroupNormalization", BF_OP_NORMALISE, "FFF", group_shape, run_group),
     BF_OP("InstanceNormalization", BF_OP_NORMALISE, "FFF", channels_shape, run_instance),
+    BF_OP("MeanVarianceNormalization", BF_OP_NORMALISE, "F", variance_shape, run_variance),
     BF_OP("LRN", BF_OP_NORMALISE, "F", lrn_shape, run_lrn),
     {0},
 };

@@ -23,13 +23,18 @@ typedef struct {
     const reach *z, *y, *x;
 } patch;
 
+static void take_sides(const bf_window *window, bf_shape *shape)
+{
+    for (int i = 2; i < shape->rank; i++)
+        shape->dims[i] = window->out[BF_MAX_SPATIAL - shape->rank + i];
+}
+
 static bf_status pool_shape(const bf_apply *c)
 {
     bf_shape shape = c->in[0].shape;
     bf_window window;
     BF_TRY(bf_window_resolve(c->node, &shape, NULL, &window, c->err));
-    for (int i = 2; i < shape.rank; i++)
-        shape.dims[i] = window.out[BF_MAX_SPATIAL - shape.rank + i];
+    take_sides(&window, &shape);
     return bf_apply_gives(c, &shape);
 }
 
@@ -210,7 +215,67 @@ static bf_status run_max(const bf_apply *c)
     return BF_OK;
 }
 
+/* The output that the attributes imply, whose elements the indices count. */
+static bf_status unpooled_shape(const bf_apply *c, bf_shape *shape)
+{
+    bf_list kernel;
+    BF_TRY(bf_apply_attr_list(c, "kernel_shape", &kernel));
+    *shape = c->in[0].shape;
+    BF_REQUIRE(c, kernel.count == shape->rank - 2, "kernel_shape does not fit an input of shape %s",
+               BF_SHAPE_TEXT(c->in[0]));
+    bf_shape weight = {shape->rank, {1, 1}};
+    for (int i = 0; i < kernel.count; i++)
+        weight.dims[2 + i] = kernel.at[i];
+    bf_node transposed = *c->node;
+    transposed.op = "ConvTranspose";
+    bf_window window;
+    BF_TRY(bf_window_resolve(&transposed, shape, &weight, &window, c->err));
+    take_sides(&window, shape);
+    BF_REQUIRE(c, bf_shape_valid(shape), "shape %s is too large", bf_shape_format(shape).text);
+    return BF_OK;
+}
+
+static bf_status unpool_shape(const bf_apply *c)
+{
+    bf_shape shape;
+    bf_list wanted;
+    BF_TRY(unpooled_shape(c, &shape));
+    BF_TRY(bf_apply_list(c, 2, &wanted));
+    BF_REQUIRE(c, bf_shape_equal(&c->in[0].shape, &c->in[1].shape),
+               "it needs an index for each element");
+    for (int i = 0; i < wanted.count; i++) {
+        BF_REQUIRE(c, wanted.count == shape.rank && wanted.at[i] >= shape.dims[i],
+                   "output_shape must cover %s", bf_shape_format(&shape).text);
+        shape.dims[i] = wanted.at[i];
+    }
+    return bf_apply_gives(c, &shape);
+}
+
+/* A larger output_shape adds zeros at the end of each axis. */
+static bf_status run_unpool(const bf_apply *c)
+{
+    bf_tensor implied = {.dtype = BF_FLOAT};
+    BF_TRY(unpooled_shape(c, &implied.shape));
+    BF_TRY(bf_apply_allocate(c, &implied));
+    const int64_t *indices = c->in[1].data, size = (int64_t)bf_length(&implied);
+    for (size_t i = 0, n = bf_length(&c->in[0]); i < n; i++) {
+        BF_REQUIRE(c, indices[i] >= 0 && indices[i] < size,
+                   "index %" PRId64 " is out of range for %" PRId64 " elements", indices[i], size);
+        ((float *)implied.data)[indices[i]] = ((const float *)c->in[0].data)[i];
+    }
+    int rank = implied.shape.rank;
+    bf_strides from = bf_strides_of(&implied.shape, rank),
+               to = bf_strides_of(&c->out[0].shape, rank);
+    bf_walk walk = {0};
+    for (int i = 0; i < rank; i++)
+        bf_walk_add(&walk, implied.shape.dims[i], from.at[i], to.at[i], 0);
+    bf_fill(&c->out[0], NULL);
+    bf_copy_walk(c->kernels, &walk, sizeof(float), implied.data, c->out[0].data);
+    return BF_OK;
+}
+
 const bf_op bf_ops_pool[] = {
+    BF_OP("MaxUnpool", BF_OP_OTHER, "FIc", unpool_shape, run_unpool, .note = "1-D to 3-D"),
     BF_OP("AveragePool", BF_OP_POOL, "F", pool_shape, run_average, .note = "1-D to 3-D"),
     BF_OP("LpPool", BF_OP_POOL, "F", lp_shape, run_lp, .note = "1-D to 3-D"),
     BF_OP("MaxPool", BF_OP_POOL, "A", max_shape, run_max,
