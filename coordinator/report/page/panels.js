@@ -58,7 +58,8 @@ function showPicks() {
       "button",
       { class: "pick", type: "button", "data-id": id, click: () => choose(point) },
       html("span", { class: "label" }, label),
-      html("span", { class: "detail" }, html("strong", {}, bytes(point.total_memory)), ` ${ratio}× smaller than float`),
+      html("span", { class: "detail" }, html("strong", {}, bytes(point.total_memory)), " total memory"),
+      html("span", { class: "detail" }, `${ratio}× smaller than float`),
       html("span", { class: "detail" }, `error ${small(point.error)}${top1}`),
     );
   };
@@ -102,9 +103,10 @@ async function copyCommand() {
 function drawColumns(chart, scale, items) {
   const pitch = (chart.right - chart.left) / items.length;
   const width = pitch < 4 ? pitch : Math.min(pitch * 0.8, 56);
+  const edges = pitch < 1 ? null : "crispEdges"; // snapping would drop some thin columns
   items.forEach(({ value, text, strong }, i) => {
     const [x, y] = [chart.left + (i + 0.5) * pitch - width / 2, scale.at(value)];
-    const shape = { x, y, width, height: chart.bottom - y, "shape-rendering": "crispEdges" };
+    const shape = { x, y, width, height: chart.bottom - y, "shape-rendering": edges };
     chart.root.append(svg("rect", { class: strong ? "column strong" : "column", ...shape, ...tip(text) }));
   });
   return (index) => chart.left + index * pitch;
@@ -181,7 +183,8 @@ function fillTable(id, headings, rows) {
 }
 
 const heading = (text, kind = null) => html("th", { scope: "col", class: kind }, text);
-const nameCell = (text) => html("th", { scope: "row", class: "name" }, text);
+const breakable = (name) => name.split(/(?=\/)/).flatMap((part) => [part, html("wbr")]);
+const nameCell = (name, title = null) => html("th", { scope: "row", class: "name", title }, breakable(name));
 const matchesFilter = ({ name }) => name.toLowerCase().includes(byId("filter").value.toLowerCase());
 
 function showLayers() {
@@ -194,15 +197,14 @@ function showLayers() {
     return html(
       "tr",
       {},
-      nameCell(layer.name),
+      nameCell(layer.name, layer.type),
       width(layer.second),
       layer.macs ? width(layer.input) : html("td"),
-      html("td", { class: "left" }, layer.type),
       html("td", {}, weights ? bytes((weights.elements * chosen.plan[weights.index]) / 8) : ""),
       html("td", {}, layer.macs ? count(layer.macs) : ""),
     );
   };
-  const left = ["Layer", "Weight bits", "Input bits", "Type"].map((text) => heading(text, "left"));
+  const left = ["Layer", "Weight bits", "Input bits"].map((text) => heading(text, "left"));
   fillTable("layers", [...left, heading("Size"), heading("MACs")], run.layers.filter(matchesFilter).map(row));
 }
 
@@ -219,7 +221,10 @@ function showSensitivity() {
   const HEAT_DECADES = 4;
   const list = tensors[byId("tensor-kind").value];
   const widths = [...new Set(list.flatMap((site) => [...site.costs.keys()]))].sort((a, b) => a - b);
-  const worst = most(list.flatMap((site) => [...site.costs.values()].filter(known)));
+  const worstOf = (site) => most([0, ...site.costs.values()].filter(known));
+  const worst = most(list.map(worstOf));
+  const shown = list.filter(matchesFilter);
+  if (byId("tensor-order").value === "sensitivity") shown.sort((a, b) => worstOf(b) - worstOf(a));
   const cell = (site, bits) => {
     const cost = site.costs.get(bits);
     if (!known(cost)) return html("td");
@@ -229,7 +234,7 @@ function showSensitivity() {
   };
   const row = (site) => html("tr", {}, nameCell(site.name), widths.map((bits) => cell(site, bits)));
   const headings = widths.map((bits) => heading(bits === FLOAT_BITS ? "float" : `${bits} bits`));
-  fillTable("sensitivity", [heading("Tensor"), ...headings], list.filter(matchesFilter).map(row));
+  fillTable("sensitivity", [heading("Tensor"), ...headings], shown.map(row));
   markSensitivity();
 }
 
@@ -289,6 +294,7 @@ offerAxes("x-axis", FIGURES, Object.keys(run.budgets)[0] ?? "total_memory");
 offerAxes("y-axis", SCORES, "error");
 byId("copy").addEventListener("click", copyCommand);
 byId("tensor-kind").addEventListener("change", showSensitivity);
+byId("tensor-order").addEventListener("change", showSensitivity);
 byId("filter").addEventListener("input", showLayers);
 byId("filter").addEventListener("input", showSensitivity);
 addEventListener("resize", drawCharts);
