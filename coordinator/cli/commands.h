@@ -11,6 +11,7 @@ extern const bf_command bf_show_command;
 extern const bf_command bf_export_command;
 extern const bf_command bf_eval_command;
 extern const bf_command bf_inspect_command;
+extern const bf_command bf_advise_command;
 extern const bf_command bf_report_command;
 
 #endif

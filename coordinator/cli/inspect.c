@@ -7,6 +7,7 @@
 #include "coordinator/cli/layer_list.h"
 #include "coordinator/cli/problem.h"
 #include "coordinator/cli/shapes.h"
+#include "coordinator/cli/site_list.h"
 #include "coordinator/cli/summary.h"
 #include "coordinator/store/frontier.h"
 
@@ -28,9 +29,11 @@ static void write_json(const bf_net *net, const uint8_t *plan, bf_buffer *out)
         bf_layer_view layer = bf_layer_view_of(net, i, plan);
         bf_json_open(&json, NULL, '{');
         bf_layer_members(&json, &layer);
+        bf_sites_layer_rules(&json, net, i);
         bf_json_close(&json, '}');
     }
     bf_json_close(&json, ']');
+    bf_sites_json(&json, net);
     bf_json_close(&json, '}');
 }
 
@@ -61,6 +64,10 @@ static void write_text(const inspect_args *args, const bf_net *net, const uint8_
         bf_layer_cells(&table, &layer);
     }
     bf_table_finish(&table, call->colour, out);
+    if (args->space.config || args->space.target) {
+        bf_buffer_printf(out, "\n");
+        bf_sites_table(net, call->colour, out);
+    }
 
     bf_usage usage = bf_space_usage(&net->space, plan);
     bf_buffer_printf(out, "\nFor one sample at W%dA%d:\n", args->bits[0], args->bits[1]);

@@ -59,6 +59,7 @@ static bf_status place(bf_problem *problem, const bf_shape *shapes, int batch,
     bf_status status = bf_model_specialise(problem->portable, shapes, problem->kernels,
                                            problem->log, &specialised, err);
     if (status != BF_OK) {
+        problem->unrunnable = true;
         bf_error_prefix(err, "%s", problem->path);
         return status;
     }

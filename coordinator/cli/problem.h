@@ -16,6 +16,7 @@ typedef struct {
     const bf_data_args *data_args;
     bf_place_options space;
     bf_net *net;
+    bool unrunnable; /* there is no net because the engine refused the model */
 } bf_problem;
 
 /* Loads the model that is the command's operand. */

@@ -1,9 +1,9 @@
 #include "coordinator/prepare/place.h"
 
 #include "coordinator/prepare/place/placer.h"
+#include "coordinator/target/support.h"
 
-static const bf_widths DEFAULT_ACTIVATION_BITS =
-    BF_WIDTH(3) | BF_WIDTH(4) | BF_WIDTH(5) | BF_WIDTH(6) | BF_WIDTH(8);
+enum { MAX_NAMED_OPERATORS = 8 };
 
 static void trace_node(bf_placer *placer, const bf_node *node)
 {
@@ -41,27 +41,43 @@ static bf_status start(bf_placer *placer, bf_error *err)
     return BF_OK;
 }
 
-static void offer_widths(const bf_placer *placer, const bf_place_options *options)
+static int list_unsupported(const bf_graph *graph, const bf_verdict *verdicts, bf_buffer *out)
 {
-    bf_net *net = placer->net;
-    for (int i = 0; i < net->space.site_count; i++) {
-        bf_site *site = &net->sites[i];
-        bool weight = i < net->space.weight_count;
-        bf_widths given = weight ? options->weight_bits : options->activation_bits;
-        site->may_widen = !given;
-        site->style = (bf_style){.method = weight ? "compensated" : "mse", .symmetric = weight};
-        site->style.per_tensor = weight && bf_place_tensor(placer, site->value)->shape.rank == 1;
-        net->space.widths[i] = given ? given : DEFAULT_ACTIVATION_BITS | (weight ? BF_WIDTH(2) : 0);
-    }
-    for (int i = 0; i < net->layer_count; i++)
-        net->layers[i].accumulator_bits = net->layers[i].depth ? options->max_accumulator_bits : 0;
-    net->resources.float_weights = BF_SAVE_FLOAT;
+    int count = 0;
+    for (int i = 0; i < graph->node_count; i++)
+        if (!verdicts[i].compatible && count++ < MAX_NAMED_OPERATORS)
+            bf_buffer_printf(out, "%s'%s' (%s)", count > 1 ? ", " : "", graph->nodes[i].name,
+                             verdicts[i].reason);
+    if (count > MAX_NAMED_OPERATORS)
+        bf_buffer_printf(out, " and %d more", count - MAX_NAMED_OPERATORS);
+    return count;
 }
 
-static bf_status place(bf_placer *placer, const bf_place_options *options, bf_error *err)
+static bf_status check_operators(bf_placer *placer, bf_error *err)
 {
-    if (options->target || options->config)
-        return BF_FAIL(err, BF_BAD_INPUT, "--target and --config are not available in this build");
+    const bf_profile *profile = placer->profile;
+    bf_verdict *verdicts;
+    BF_TRY(bf_support_judge_net(profile, placer->net, &placer->scratch, &verdicts, err));
+    bf_buffer list = {0};
+    bf_status status = BF_OK;
+    int count = list_unsupported(placer->graph, verdicts, &list);
+    if (count && profile->host_fallback)
+        bf_log_say(placer->log, BF_LOG_WARNING,
+                   "%s leaves to the host processor: %s; `bitfront advise` gives remedies",
+                   profile->name, bf_buffer_text(&list));
+    else if (count)
+        status = BF_FAIL(err, BF_BAD_INPUT, "%s cannot run %s; `bitfront advise` gives remedies",
+                         profile->name, bf_buffer_text(&list));
+    bf_buffer_clear(&list);
+    return status;
+}
+
+static bf_status place(bf_placer *placer, bf_error *err)
+{
+    const bf_place_options *options = placer->options;
+    BF_TRY(bf_profile_load(options->target, &placer->scratch, &placer->profile, err));
+    BF_TRY(bf_config_load(options->config, &placer->scratch, &placer->config, err));
+    placer->net->resources = placer->config->resources;
     BF_TRY(start(placer, err));
     BF_TRY(bf_place_fuse(placer, err));
     BF_TRY(bf_place_schedule(placer, err));
@@ -69,21 +85,34 @@ static bf_status place(bf_placer *placer, const bf_place_options *options, bf_er
     BF_TRY(bf_place_outputs(placer, err));
     BF_TRY(bf_place_activations(placer, err));
     BF_TRY(bf_place_cuts(placer, err));
-    offer_widths(placer, options);
-    return BF_OK;
+    if (!options->any_operator)
+        BF_TRY(check_operators(placer, err));
+    BF_TRY(bf_place_rules(placer, err));
+    BF_TRY(bf_place_styles(placer, err));
+    BF_TRY(bf_place_widths(placer, err));
+    return bf_place_links(placer, err);
 }
 
 bf_status bf_net_place(bf_graph *specialised, int batch, const bf_place_options *options,
                        const bf_log *log, bf_net **out, bf_error *err)
 {
-    bf_placer placer = {.graph = specialised, .arena = &specialised->arena, .log = log};
+    bf_placer placer = {
+        .options = options, .graph = specialised, .arena = &specialised->arena, .log = log};
     placer.net = bf_arena_copy(placer.arena, &(bf_net){.graph = specialised, .batch = batch},
                                sizeof *placer.net);
-    bf_status status = placer.net ? place(&placer, options, err) : BF_NO_MEMORY(err);
+    bf_status status = placer.net ? place(&placer, err) : BF_NO_MEMORY(err);
     bf_arena_clear(&placer.scratch);
     if (status == BF_OK)
         *out = placer.net;
     else
         bf_graph_free(specialised);
     return status;
+}
+
+int bf_accumulator_formula(int a, int b, int64_t depth)
+{
+    if (a >= BF_FLOAT_BITS || b >= BF_FLOAT_BITS || depth == 0)
+        return 0;
+    uint64_t largest = (BF_WIDTH(a) - 1) * (BF_WIDTH(b) - 1) * (uint64_t)depth;
+    return largest > 1 ? 64 - __builtin_clzll(largest - 1) : 0;
 }

@@ -11,11 +11,16 @@ typedef struct {
     const char *target; /* a built-in profile's name, or a file */
     const char *config; /* a file */
     int max_accumulator_bits;
+    bool any_operator; /* go on, without a word, where the target cannot run an operator */
 } bf_place_options;
 
 /* Takes over `specialised`, even on failure. `batch` is the samples in one run of it. The caller
  * owns *out. */
 bf_status bf_net_place(bf_graph *specialised, int batch, const bf_place_options *options,
                        const bf_log *log, bf_net **out, bf_error *err);
+
+/* Brevitas's width for a sum of `depth` products: ceil(log2((2^a - 1) (2^b - 1) depth)), without
+ * the bias. 0 where an operand is float or there is nothing to sum. */
+int bf_accumulator_formula(int a, int b, int64_t depth);
 
 #endif

@@ -1,5 +1,7 @@
 #include "coordinator/report/layers.h"
 
+#include "coordinator/prepare/place.h"
+
 void bf_layer_operands(const bf_net *net, int layer, int *input, int *second)
 {
     const int *sites = net->space.products[layer].sites;
@@ -7,13 +9,6 @@ void bf_layer_operands(const bf_net *net, int layer, int *input, int *second)
     bool swapped = weight != BF_NONE && sites[0] == weight;
     *input = sites[swapped] < 0 ? BF_NONE : sites[swapped];
     *second = weight != BF_NONE ? weight : sites[1] < 0 ? BF_NONE : sites[1];
-}
-
-/* ceil(log2((2^a - 1) * (2^w - 1) * depth)) */
-static int worst_accumulator_bits(int input_bits, int weight_bits, int64_t depth)
-{
-    uint64_t largest = (BF_WIDTH(input_bits) - 1) * (BF_WIDTH(weight_bits) - 1) * (uint64_t)depth;
-    return largest > 1 ? 64 - __builtin_clzll(largest - 1) : 0;
 }
 
 bf_layer_view bf_layer_view_of(const bf_net *net, int layer, const uint8_t *plan)
@@ -32,9 +27,8 @@ bf_layer_view bf_layer_view_of(const bf_net *net, int layer, const uint8_t *plan
                       : input == BF_NONE ? BF_FLOAT_BITS
                                          : plan[input],
     };
-    if (view.weight_bits < BF_FLOAT_BITS && view.input_bits < BF_FLOAT_BITS)
-        view.worst_accumulator_bits =
-            worst_accumulator_bits(view.input_bits, view.weight_bits, own->depth);
+    view.worst_accumulator_bits =
+        bf_accumulator_formula(view.input_bits, view.weight_bits, own->depth);
     return view;
 }
 

@@ -8,8 +8,10 @@
 enum { MAX_REGION = 64 };
 
 typedef struct {
-    int entry;      /* the value that enters a region; BF_NONE for any other operator */
-    bool pointwise; /* a region that reduces nothing */
+    int entry;            /* the value that enters a region; BF_NONE for any other operator */
+    bool pointwise;       /* a region that reduces nothing */
+    bool activated;       /* it has taken in an activation function */
+    const char *function; /* a region's type, as a profile's fusions name it; or NULL */
 } fused;
 
 typedef struct {
@@ -161,6 +163,19 @@ static bool smallest_region(const bf_placer *placer, int exit, region *out)
     return true;
 }
 
+static const char *function_of(const bf_placer *placer, const region *r)
+{
+    const bf_node *exit = &placer->graph->nodes[r->nodes[0]];
+    if (r->node_count == 1)
+        return exit->op;
+    const bf_node *gate = &placer->graph->nodes[r->nodes[1]];
+    if (r->node_count > 2 || !bf_node_is(exit, "Mul"))
+        return NULL;
+    if (bf_node_is(gate, "Sigmoid"))
+        return "Swish";
+    return bf_node_is(gate, "HardSigmoid") ? "HardSwish" : NULL;
+}
+
 static bool node_varies(const bf_placer *placer, const bf_node *node)
 {
     for (int i = 0; i < node->input_count; i++)
@@ -180,7 +195,8 @@ static void find_regions(const fuser *f)
         region r;
         if (!smallest_region(placer, i, &r))
             continue;
-        f->operators[i] = (fused){.entry = r.entries[0], .pointwise = r.pointwise};
+        f->operators[i] = (fused){
+            .entry = r.entries[0], .pointwise = r.pointwise, .function = function_of(placer, &r)};
         for (int j = 0; j < r.node_count; j++)
             placer->operator_of[r.nodes[j]] = i;
     }
@@ -201,6 +217,11 @@ static int sole_feeder(const bf_placer *placer, int value, int reader)
     return uses->producer;
 }
 
+static bool normalises(const bf_node *node)
+{
+    return bf_place_kind(node) == BF_OP_NORMALISE && !bf_place_is_softmax(node);
+}
+
 /* Group normalisation is exported as a normalisation between two Reshapes, then a scale and a
  * shift. Returns the normalisation that feeds this Reshape, or BF_NONE. */
 static int normalisation_behind(const fuser *f, int reshape)
@@ -213,24 +234,51 @@ static int normalisation_behind(const fuser *f, int reshape)
     const bf_node *source = &placer->graph->nodes[feeder];
     const fused *whole = &f->operators[placer->operator_of[feeder]];
     bool spelled_out = whole->entry != BF_NONE && !whole->pointwise;
-    bool named = bf_place_kind(source) == BF_OP_NORMALISE && !bf_place_is_softmax(source);
-    return spelled_out || named ? feeder : BF_NONE;
+    return spelled_out || normalises(source) ? feeder : BF_NONE;
 }
 
-/* A pointwise region joins any operator, and one that reduces joins only another region. */
+static bool adds_bias(const bf_placer *placer, int feeder, int exit)
+{
+    const bf_node *add = &placer->graph->nodes[exit];
+    return bf_node_is(&placer->graph->nodes[feeder], "MatMul") && bf_node_is(add, "Add") &&
+           bf_place_varies(placer, add->inputs[0]) != bf_place_varies(placer, add->inputs[1]);
+}
+
+/* A target that lists its fusions lets an operator take in one activation function. */
+static bool take_activation(const fuser *f, int head, const fused *function)
+{
+    const bf_placer *placer = f->placer;
+    if (placer->profile->fuses_anything)
+        return true;
+    if (f->operators[head].activated ||
+        !bf_profile_fuses(placer->profile, placer->graph, &placer->graph->nodes[head],
+                          function->function))
+        return false;
+    f->operators[head].activated = true;
+    return true;
+}
+
+/* Any region joins another region. A pointwise one also completes a layer or a normalisation, and
+ * joins other operators as the target allows. */
 static void join_feeder(const fuser *f, int exit)
 {
     int *operator_of = f->placer->operator_of;
     const fused *own = &f->operators[exit];
     int feeder = sole_feeder(f->placer, own->entry, exit);
-    if (feeder == BF_NONE ||
-        (!own->pointwise && f->operators[operator_of[feeder]].entry == BF_NONE))
+    if (feeder == BF_NONE)
         return;
-    int normalisation = normalisation_behind(f, feeder);
+    int normalisation = own->pointwise ? normalisation_behind(f, feeder) : BF_NONE;
     if (normalisation != BF_NONE)
         operator_of[feeder] = operator_of[normalisation];
-    operator_of[exit] = operator_of[feeder];
-    f->operators[operator_of[exit]].pointwise &= own->pointwise;
+    int head = operator_of[feeder];
+    bool joins =
+        f->operators[head].entry != BF_NONE ||
+        (own->pointwise && (normalises(&f->placer->graph->nodes[head]) ||
+                            adds_bias(f->placer, feeder, exit) || take_activation(f, head, own)));
+    if (joins) {
+        operator_of[exit] = head;
+        f->operators[head].pointwise &= own->pointwise;
+    }
 }
 
 bf_status bf_place_fuse(bf_placer *placer, bf_error *err)

@@ -3,6 +3,8 @@
 #define BF_PLACER_H
 
 #include "coordinator/prepare/place.h"
+#include "coordinator/target/config.h"
+#include "coordinator/target/profile.h"
 #include "worker/engine/ops/ops.h"
 
 typedef struct {
@@ -12,7 +14,16 @@ typedef struct {
     bool stays_float;
 } bf_value_facts;
 
+/* What the config's rules come to for one site: each setting from the last rule that gave it. */
 typedef struct {
+    bf_section said;
+    const bf_doc *leave_float; /* overrides the policy and the tie */
+} bf_site_rules;
+
+typedef struct {
+    const bf_place_options *options;
+    const bf_profile *profile;
+    const bf_config *config;
     bf_net *net;
     bf_graph *graph;
     bf_arena *arena; /* the net's */
@@ -23,6 +34,7 @@ typedef struct {
     /* For each node, its fused operator, or BF_NONE where it computes a fixed value. Until the
      * schedule is made an operator is known by one of its nodes, and from then on by its stage. */
     int *operator_of;
+    bf_site_rules *rules; /* for each site */
 } bf_placer;
 
 bf_status bf_place_fuse(bf_placer *placer, bf_error *err);
@@ -33,6 +45,17 @@ bf_status bf_place_layers(bf_placer *placer, bf_error *err);
 bf_status bf_place_outputs(bf_placer *placer, bf_error *err);
 bf_status bf_place_activations(bf_placer *placer, bf_error *err);
 bf_status bf_place_cuts(bf_placer *placer, bf_error *err);
+bf_status bf_place_rules(bf_placer *placer, bf_error *err);
+bf_status bf_place_styles(bf_placer *placer, bf_error *err);
+bf_status bf_place_widths(bf_placer *placer, bf_error *err);
+/* Also drops the widths that no link lets a site take. */
+bf_status bf_place_links(bf_placer *placer, bf_error *err);
+
+/* The pairs that the target allows a layer, or NULL for any, and the sites that they are of. */
+const bf_legal_widths *bf_place_legal_pairs(const bf_placer *placer, int layer, int sites[2]);
+
+/* Whether a scale for each group of inputs makes sense for this weight. */
+bool bf_place_can_group(const bf_placer *placer, int site);
 
 /* Appends a site without widths or a style. There is room for one on every value. */
 int bf_place_add_site(bf_placer *placer, const char *name, int value, int64_t elements);
@@ -41,6 +64,11 @@ static inline const bf_tensor *bf_place_tensor(const bf_placer *placer, int valu
 {
     return &placer->graph->values[value].tensor;
 }
+
+/* Such as "the weights of '/fc/Gemm'", for a format of "%s '%s'". */
+#define BF_SITE_WORDS(net, site)                                                                   \
+    bf_role_of(net, site) == BF_WEIGHTS ? "the weights of" : "the activation",                     \
+        (net)->sites[site].name
 
 /* One sample's share of what a whole run holds or does. */
 static inline int64_t bf_place_share(const bf_placer *placer, int64_t amount)
