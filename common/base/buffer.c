@@ -65,6 +65,14 @@ const char *bf_buffer_text(const bf_buffer *buffer)
     return buffer->data ? (const char *)buffer->data : "";
 }
 
+void bf_buffer_truncate(bf_buffer *buffer, size_t size)
+{
+    if (size < buffer->size) {
+        buffer->size = size;
+        buffer->data[size] = 0;
+    }
+}
+
 void bf_buffer_clear(bf_buffer *buffer)
 {
     free(buffer->data);

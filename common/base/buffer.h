@@ -29,6 +29,9 @@ bf_status bf_buffer_check(const bf_buffer *buffer, bf_error *err);
 bf_span bf_buffer_span(const bf_buffer *buffer);
 const char *bf_buffer_text(const bf_buffer *buffer);
 
+/* Keeps only the first `size` bytes. */
+void bf_buffer_truncate(bf_buffer *buffer, size_t size);
+
 /* Frees the bytes; the buffer can be used again. */
 void bf_buffer_clear(bf_buffer *buffer);
 

@@ -107,3 +107,24 @@ int bf_file_write_at(int fd, bf_span bytes, int64_t offset)
     }
     return 0;
 }
+
+int bf_file_make_folders(const char *path, unsigned mode)
+{
+    char *copy = strdup(path);
+    if (!copy)
+        return ENOMEM;
+    int cause = 0;
+    for (char *end = copy; *end && cause == 0;) {
+        end = strchrnul(end + 1, '/');
+        char kept = *end;
+        *end = 0;
+        if (access(copy, F_OK) != 0 && mkdir(copy, mode) != 0 && errno != EEXIST)
+            cause = errno;
+        *end = kept;
+    }
+    free(copy);
+    struct stat info;
+    if (cause == 0 && stat(path, &info) != 0)
+        return errno;
+    return cause == 0 && !S_ISDIR(info.st_mode) ? ENOTDIR : cause;
+}

@@ -21,4 +21,7 @@ bf_status bf_file_temporary(const char *folder, FILE **out, bf_error *err);
 /* Writes all of `bytes`. Returns 0 or an errno value. */
 int bf_file_write_at(int fd, bf_span bytes, int64_t offset);
 
+/* Creates a folder and its missing parents. Returns 0 if it then exists, or an errno value. */
+int bf_file_make_folders(const char *path, unsigned mode);
+
 #endif

@@ -17,7 +17,8 @@ typedef struct {
     int threads;             /* local workers; negative for the CPUs that this process may use */
     const char *listen;      /* a tcp:// address, or NULL to open no port */
     const char *secret_file; /* needed with `listen` */
-    const bf_log *log;
+    double lease_seconds;    /* of silence, before a remote worker counts as lost; 0 for 30 */
+    const bf_log *log;       /* also called from other threads */
     const volatile sig_atomic_t *interrupted; /* may be NULL */
 } bf_dispatch_options;
 
@@ -36,6 +37,10 @@ typedef struct {
     void *user;
     double deadline; /* by bf_clock_now; 0 for none */
 } bf_batch;
+
+/* Checks the threads, the address and the secret, so that a command can refuse them before it
+ * touches the run. bf_dispatch_create does this too. */
+bf_status bf_dispatch_check(const bf_dispatch_options *options, bf_error *err);
 
 /* The caller owns *out. Freeing it cancels what still runs and tells the workers. */
 bf_status bf_dispatch_create(const bf_dispatch_options *options, bf_dispatch **out, bf_error *err);

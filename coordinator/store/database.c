@@ -7,8 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
+
+#include "common/base/file.h"
 
 #define DATABASE_NAME "store.sqlite"
 #define LOCK_NAME "store.lock"
@@ -87,21 +88,6 @@ static bf_status check_vacant(const char *folder, bf_error *err)
         return BF_FAIL(err, BF_BAD_INPUT,
                        "%s holds other files and is not a run; name a new or empty folder with -o",
                        folder);
-    return BF_OK;
-}
-
-static bf_status make_folders(char *path, bf_error *err)
-{
-    for (char *end = path; *end;) {
-        end = strchrnul(end + 1, '/');
-        char kept = *end;
-        *end = 0;
-        int cause = mkdir(path, 0777) == 0 || access(path, F_OK) == 0 ? 0 : errno;
-        *end = kept;
-        if (cause)
-            return BF_FAIL(err, cause == ENOSPC ? BF_FAILED : BF_BAD_INPUT,
-                           "cannot create the folder %s: %s", path, strerror(cause));
-    }
     return BF_OK;
 }
 
@@ -187,7 +173,11 @@ static bf_status open_to_search(bf_database *database, const char *path, bf_aren
                                 bf_error *err)
 {
     bool blank;
-    BF_TRY(make_folders(database->folder, err));
+    int cause = bf_file_make_folders(database->folder, 0777);
+    if (cause)
+        return BF_FAIL(err, cause == ENOSPC ? BF_FAILED : BF_BAD_INPUT,
+                       "cannot create the folder %s: %s; name another with -o", database->folder,
+                       strerror(cause));
     if (access(path, F_OK) != 0)
         BF_TRY(check_vacant(database->folder, err));
     BF_TRY(connect_to(database, path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err));

@@ -100,6 +100,11 @@ const char *bf_store_folder(const bf_store *store)
     return store->database.folder;
 }
 
+bf_status bf_store_fail_write(const bf_store *store, int cause, bf_error *err)
+{
+    return bf_database_fail_write(&store->database, cause, err);
+}
+
 static void lock(bf_store *store)
 {
     pthread_mutex_lock(&store->mutex);

@@ -23,6 +23,9 @@ const char *bf_store_folder(const bf_store *store);
 /* Whether a file of this name, in a run's folder, is the store's. */
 bool bf_store_owns(const char *name);
 
+/* Explains a write to the run's folder that failed with the errno value `cause`. */
+bf_status bf_store_fail_write(const bf_store *store, int cause, bf_error *err);
+
 /* `get` finds scratch blobs too. */
 bf_blobs bf_store_blobs(bf_store *store);
 

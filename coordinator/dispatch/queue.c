@@ -1,0 +1,148 @@
+#include "coordinator/dispatch/queue.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/util.h"
+
+/* A straggler has run so many times the batch's mean, and at least so long. */
+static const double LATE_FACTOR = 2, LATE_SECONDS = 1;
+
+static int by_key_then_position(const void *left, const void *right)
+{
+    const bf_task *a = *(bf_task *const *)left, *b = *(bf_task *const *)right;
+    int order = memcmp(a->key, b->key, sizeof *a->key);
+    return order ? order : BF_COMPARE(a, b);
+}
+
+static bf_status pair_twins(bf_queue *queue, bf_arena *arena, bf_error *err)
+{
+    bf_task **sorted = bf_arena_alloc(arena, queue->count, sizeof(bf_task *));
+    if (!sorted)
+        return BF_NO_MEMORY(err);
+    for (size_t i = 0; i < queue->count; i++)
+        sorted[i] = &queue->tasks[i];
+    qsort(sorted, queue->count, sizeof(bf_task *), by_key_then_position);
+    for (size_t i = 0; i < queue->count; i++) {
+        bool repeats = i > 0 && bf_hash_equal(sorted[i]->key, sorted[i - 1]->key);
+        sorted[i]->twin = repeats ? sorted[i - 1]->twin : sorted[i];
+        sorted[i]->twin->weight++;
+    }
+    return BF_OK;
+}
+
+bf_status bf_queue_init(bf_queue *queue, const bf_batch *batch, bf_store *store, bf_arena *arena,
+                        bf_error *err)
+{
+    *queue = (bf_queue){.count = batch->job_count};
+    BF_ALLOC(arena, queue->tasks, queue->count, err);
+    BF_ALLOC(arena, queue->keys, queue->count, err);
+    for (size_t i = 0; i < queue->count; i++) {
+        queue->keys[i] = bf_hash_of(batch->jobs[i].spec);
+        queue->tasks[i] = (bf_task){.job = &batch->jobs[i], .key = &queue->keys[i]};
+    }
+    BF_TRY(pair_twins(queue, arena, err));
+    for (size_t i = 0; i < queue->count; i++) {
+        bf_task *task = &queue->tasks[i];
+        if (task->twin == task)
+            BF_TRY(bf_store_get_result(store, task->key, NULL, &task->done, err));
+        queue->reused += task->twin->done;
+    }
+    queue->done = queue->reused;
+    return BF_OK;
+}
+
+static bool suits(const bf_task *task, bf_taker taker)
+{
+    if (task->losses >= BF_SUSPECT_LOSSES && !taker.idle)
+        return false;
+    return task->avoid != taker.id || (taker.only && task->copies == 0);
+}
+
+static bf_task *take_requeued(bf_queue *queue, bf_taker taker)
+{
+    for (bf_task **link = &queue->requeued; *link;) {
+        bf_task *task = *link;
+        if (!task->done && !suits(task, taker)) {
+            link = &task->next_requeued;
+            continue;
+        }
+        *link = task->next_requeued;
+        task->requeued = false;
+        if (!task->done)
+            return task;
+    }
+    return NULL;
+}
+
+static bool has_fresh(bf_queue *queue)
+{
+    for (; queue->fresh < queue->count; queue->fresh++) {
+        const bf_task *task = &queue->tasks[queue->fresh];
+        if (task->twin == task && !task->done)
+            return true;
+    }
+    return false;
+}
+
+bf_task *bf_queue_take(bf_queue *queue, bf_taker taker)
+{
+    if (queue->status != BF_OK)
+        return NULL;
+    bf_task *task = take_requeued(queue, taker);
+    if (!task && has_fresh(queue))
+        task = &queue->tasks[queue->fresh++];
+    if (task)
+        task->copies++;
+    return task;
+}
+
+void bf_queue_finish(bf_queue *queue, bf_task *task, double seconds)
+{
+    task->copies--;
+    task->done = true;
+    queue->done += task->weight;
+    queue->ran++;
+    queue->ran_seconds += seconds;
+}
+
+/* Keeps the list in job order, which is longest first. */
+static void requeue(bf_queue *queue, bf_task *task)
+{
+    if (task->requeued)
+        return;
+    bf_task **link = &queue->requeued;
+    while (*link && *link < task)
+        link = &(*link)->next_requeued;
+    task->requeued = true;
+    task->next_requeued = *link;
+    *link = task;
+}
+
+void bf_queue_give_back(bf_queue *queue, bf_task *task)
+{
+    if (--task->copies == 0)
+        requeue(queue, task);
+}
+
+void bf_queue_consider_straggler(bf_queue *queue, bf_task *task, int64_t worker, double seconds,
+                                 bool worker_silent)
+{
+    if (task->doubled || has_fresh(queue))
+        return;
+    bool late = queue->ran > 0 && 2 * queue->done >= queue->count && seconds > LATE_SECONDS &&
+                seconds > LATE_FACTOR * queue->ran_seconds / (double)queue->ran;
+    if (!late && !worker_silent)
+        return;
+    task->doubled = true;
+    task->avoid = worker;
+    requeue(queue, task);
+}
+
+void bf_queue_fail(bf_queue *queue, bf_status status, const bf_error *error)
+{
+    if (queue->status == BF_OK) {
+        queue->status = status;
+        queue->error = *error;
+    }
+}

@@ -1,0 +1,159 @@
+/* Jobs going out to the workers' threads, and coming back finished, failed or lost. */
+#include "coordinator/dispatch/hub.h"
+
+enum { MISSED_PINGS = 4 };
+
+void bf_hub_fail(bf_hub *hub, bf_status status, const bf_error *error)
+{
+    if (hub->queue)
+        bf_queue_fail(hub->queue, status, error);
+    pthread_cond_signal(&hub->progress);
+}
+
+/* Probably frozen or cut off, though its lease has not run out. */
+static bool is_silent(const bf_hub *hub, const bf_peer *peer)
+{
+    double patience = MISSED_PINGS * bf_lease_ping_interval(hub->options.lease_seconds);
+    return !peer->local && hub->clock.now - peer->heard_at > patience;
+}
+
+static void send_job(bf_hub *hub, bf_peer *peer, bf_task *task)
+{
+    bf_seat *seat = bf_peer_find_seat(peer, 0);
+    *seat = (bf_seat){.ticket = ++hub->last_ticket, .task = task, .started_at = hub->clock.now};
+    peer->busy++;
+    peer->reserved = task->losses >= BF_SUSPECT_LOSSES;
+
+    bf_span spec = task->job->spec;
+    bf_message job = {.type = BF_MESSAGE_JOB, .ticket = seat->ticket, .size = (int64_t)spec.size};
+    bf_error error;
+    if (peer->local || spec.size <= BF_CHUNK_BYTES)
+        job.bytes = spec;
+    else if (bf_store_put_scratch(hub->options.store, spec, &job.hash, &error) != BF_OK)
+        bf_hub_fail(hub, BF_FAILED, &error);
+    bf_outbox_add(&peer->outbox, &job);
+}
+
+/* One job a worker in each pass, so that a small batch spreads over the machines. */
+void bf_hub_assign(bf_hub *hub)
+{
+    for (bool gave = hub->queue != NULL; gave;) {
+        gave = false;
+        for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
+            if (peer->busy == peer->threads || !peer->admitted || peer->reserved ||
+                is_silent(hub, peer))
+                continue;
+            bf_taker taker = {peer->id, peer->busy == 0, hub->admitted_count == 1};
+            bf_task *task = bf_queue_take(hub->queue, taker);
+            if (task)
+                send_job(hub, peer, task);
+            gave |= task != NULL;
+        }
+    }
+}
+
+void bf_hub_find_stragglers(bf_hub *hub)
+{
+    for (bf_peer *peer = hub->peers; peer; peer = peer->next)
+        for (bf_seat *seat = peer->seats; seat < peer->seats + peer->threads; seat++)
+            if (seat->task)
+                bf_queue_consider_straggler(hub->queue, seat->task, peer->id,
+                                            hub->clock.now - seat->started_at,
+                                            is_silent(hub, peer));
+}
+
+void bf_hub_cancel(bf_hub *hub, const bf_task *task)
+{
+    for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
+        for (bf_seat *seat = peer->seats; seat < peer->seats + peer->threads; seat++) {
+            if (!seat->task || (task && seat->task != task))
+                continue;
+            seat->task = NULL;
+            bf_upload_close(&seat->upload);
+            bf_outbox_add(&peer->outbox,
+                          &(bf_message){.type = BF_MESSAGE_CANCEL, .ticket = seat->ticket});
+        }
+    }
+}
+
+/* Returns the task that was running there, if it is still wanted. */
+static bf_task *free_seat(bf_peer *peer, bf_seat *seat)
+{
+    bf_task *task = seat->task;
+    bf_upload_close(&seat->upload);
+    *seat = (bf_seat){0};
+    peer->busy--;
+    peer->reserved = false;
+    return task;
+}
+
+void bf_hub_vacate(bf_hub *hub, bf_peer *peer, bool vanished)
+{
+    for (bf_seat *seat = peer->seats; seat < peer->seats + peer->threads; seat++) {
+        bf_task *task = seat->ticket ? free_seat(peer, seat) : NULL;
+        if (!task)
+            continue;
+        bf_queue_give_back(hub->queue, task);
+        if (vanished && ++task->losses == BF_LOSS_LIMIT) {
+            bf_error error;
+            bf_error_format(&error,
+                            "%s: %d workers died or went silent while running this job, the last "
+                            "on %s; look for a lack of memory in their logs, and run the same "
+                            "command to continue",
+                            task->job->name, BF_LOSS_LIMIT, peer->host);
+            bf_hub_fail(hub, BF_FAILED, &error);
+        }
+    }
+}
+
+/* A remote machine may lack memory or disk that the next one has, so its failures are retried. */
+static void take_failure(bf_hub *hub, const bf_peer *peer, bf_task *task, const bf_message *done)
+{
+    bf_error error;
+    bf_error_format(&error, "%s%s%s: %.*s", task->job->name, peer->local ? "" : " on ",
+                    peer->local ? "" : peer->host, (int)done->bytes.size,
+                    (const char *)done->bytes.data);
+    bool of_machine = done->status == BF_FAILED || done->status == BF_STOPPED;
+    task->avoid = peer->id;
+    bf_queue_give_back(hub->queue, task);
+    if (peer->local || !of_machine || ++task->failures == BF_FAILURE_LIMIT)
+        bf_hub_fail(hub, of_machine ? BF_FAILED : done->status, &error);
+    else
+        bf_log_say(hub->options.log, BF_LOG_WARNING, "%s (trying again)", error.message);
+}
+
+static bf_status store_result(bf_store *store, const bf_task *task, const bf_message *done,
+                              bf_error *err)
+{
+    if ((int64_t)done->bytes.size == done->size)
+        return bf_store_set_result(store, task->key, done->bytes, done->seconds, err);
+    bf_buffer result = {0};
+    bf_status status = bf_store_blobs(store).get(store, &done->hash, &result, err);
+    if (status == BF_OK)
+        status = bf_store_set_result(store, task->key, bf_buffer_span(&result), done->seconds, err);
+    bf_buffer_clear(&result);
+    return status;
+}
+
+void bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done)
+{
+    bf_seat *seat = bf_peer_find_seat(peer, done->ticket);
+    bf_task *task = seat ? free_seat(peer, seat) : NULL;
+    if (!task) /* a repeat, or the answer to a job that was cancelled */
+        return;
+    if (done->status != BF_OK) {
+        take_failure(hub, peer, task, done);
+        return;
+    }
+    bf_error error;
+    bf_status status = store_result(hub->options.store, task, done, &error);
+    if (status != BF_OK) {
+        bf_hub_fail(hub, status, &error);
+        return;
+    }
+    peer->finished++;
+    bf_queue_finish(hub->queue, task, done->seconds);
+    if (task->copies > 0)
+        bf_hub_cancel(hub, task);
+    pthread_cond_signal(&hub->progress);
+}

@@ -1,0 +1,188 @@
+#include "worker/client/cache.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/arena.h"
+#include "common/base/file.h"
+#include "common/base/util.h"
+
+#define SUFFIX ".blob"
+
+enum {
+    BLOCK_BYTES = 4096, /* what the smallest file really takes */
+    HASH_DIGITS = 64,
+    NAME_BYTES = 96,
+    HEADROOM = 8, /* a sweep leaves one part in so many free */
+};
+
+struct bf_cache {
+    char folder[PATH_MAX - NAME_BYTES];
+    int64_t limit;
+    const bf_log *log;
+    atomic_bool warned;
+    pthread_mutex_t mutex;
+    int64_t room; /* that may be filled before the next sweep */
+};
+
+typedef struct {
+    char name[NAME_BYTES];
+    int64_t size;
+    struct timespec used;
+} entry;
+
+typedef struct {
+    char text[PATH_MAX];
+} blob_path;
+
+static blob_path path_of(const bf_cache *cache, const bf_hash *hash)
+{
+    blob_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s" SUFFIX, cache->folder, bf_hash_format(hash).text);
+    return path;
+}
+
+static int64_t footprint(int64_t size)
+{
+    return BF_ROUND_UP(BF_MAX(size, 1), BLOCK_BYTES);
+}
+
+/* A blob, or the unfinished one of a worker that was killed. */
+static bool is_ours(const char *name)
+{
+    return strspn(name, "0123456789abcdef") == HASH_DIGITS && strlen(name) < NAME_BYTES &&
+           strncmp(name + HASH_DIGITS, SUFFIX, strlen(SUFFIX)) == 0;
+}
+
+static bf_status list_entries(DIR *folder, bf_arena *arena, entry **entries, size_t *count)
+{
+    for (struct dirent *file; (file = readdir(folder));) {
+        struct stat info;
+        if (!is_ours(file->d_name) || fstatat(dirfd(folder), file->d_name, &info, 0) != 0)
+            continue;
+        entry found = {.size = footprint(info.st_size), .used = info.st_mtim};
+        memcpy(found.name, file->d_name, strlen(file->d_name));
+        BF_APPEND(arena, *entries, *count, found, NULL);
+    }
+    return BF_OK;
+}
+
+static int latest_first(const void *left, const void *right)
+{
+    const struct timespec *a = &((const entry *)left)->used, *b = &((const entry *)right)->used;
+    return a->tv_sec != b->tv_sec ? BF_COMPARE(b->tv_sec, a->tv_sec)
+                                  : BF_COMPARE(b->tv_nsec, a->tv_nsec);
+}
+
+/* Looks at the folder itself, since other workers may be filling it too. */
+static void sweep(bf_cache *cache, int64_t keep)
+{
+    DIR *folder = opendir(cache->folder);
+    if (!folder)
+        return;
+    bf_arena arena = {0};
+    entry *entries = NULL;
+    size_t count = 0;
+    if (list_entries(folder, &arena, &entries, &count) == BF_OK && entries) {
+        qsort(entries, count, sizeof *entries, latest_first);
+        for (size_t i = 0; i < count; i++)
+            if ((keep -= entries[i].size) < 0)
+                unlinkat(dirfd(folder), entries[i].name, 0);
+    }
+    bf_arena_clear(&arena);
+    closedir(folder);
+}
+
+static void make_room(bf_cache *cache, int64_t size)
+{
+    pthread_mutex_lock(&cache->mutex);
+    if (size > cache->room) {
+        cache->room = BF_MAX(size, cache->limit / HEADROOM);
+        sweep(cache, cache->limit - cache->room);
+    }
+    cache->room -= size;
+    pthread_mutex_unlock(&cache->mutex);
+}
+
+bf_status bf_cache_open(const char *folder, int64_t limit, const bf_log *log, bf_cache **out,
+                        bf_error *err)
+{
+    if (strlen(folder) >= sizeof(*out)->folder)
+        return BF_FAIL(err, BF_BAD_INPUT, "the path of the cache is too long");
+    int cause = bf_file_make_folders(folder, 0700);
+    if (cause == 0 && access(folder, R_OK | W_OK | X_OK) != 0)
+        cause = errno;
+    if (cause)
+        return BF_FAIL(err, BF_BAD_INPUT,
+                       "cannot keep a cache in %s: %s; name another folder with --cache", folder,
+                       strerror(cause));
+    bf_cache *cache = malloc(sizeof *cache);
+    if (!cache)
+        return BF_NO_MEMORY(err);
+    *cache = (bf_cache){.limit = limit, .log = log, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    memcpy(cache->folder, folder, strlen(folder));
+    sweep(cache, limit);
+    *out = cache;
+    return BF_OK;
+}
+
+void bf_cache_close(bf_cache *cache)
+{
+    free(cache);
+}
+
+bool bf_cache_get(bf_cache *cache, const bf_hash *hash, bf_buffer *out)
+{
+    blob_path path = path_of(cache, hash);
+    size_t before = out->size;
+    if (bf_file_read(path.text, (size_t)cache->limit, out, NULL) == BF_OK) {
+        bf_hash actual = bf_hash_of((bf_span){out->data + before, out->size - before});
+        if (bf_hash_equal(&actual, hash)) {
+            utimensat(AT_FDCWD, path.text, NULL, 0);
+            return true;
+        }
+        bf_log_say(cache->log, BF_LOG_WARNING, "%s is damaged; fetching it again", path.text);
+        unlink(path.text);
+    }
+    bf_buffer_truncate(out, before);
+    return false;
+}
+
+/* No fsync: a blob that a power cut damages fails its hash. Returns 0 or an errno value. */
+static int write_blob(const char *path, bf_span bytes)
+{
+    char partial[PATH_MAX + 8];
+    snprintf(partial, sizeof partial, "%s.XXXXXX", path);
+    int fd = mkostemp(partial, O_CLOEXEC);
+    if (fd < 0)
+        return errno;
+    int cause = bf_file_write_at(fd, bytes, 0);
+    close(fd);
+    if (cause == 0 && rename(partial, path) != 0 && errno != ENOENT) /* or it was swept away */
+        cause = errno;
+    if (cause)
+        unlink(partial);
+    return cause;
+}
+
+void bf_cache_put(bf_cache *cache, const bf_hash *hash, bf_span bytes)
+{
+    int64_t size = footprint((int64_t)bytes.size);
+    if (size > cache->limit)
+        return;
+    make_room(cache, size);
+    int cause = write_blob(path_of(cache, hash).text, bytes);
+    if (cause && !atomic_exchange(&cache->warned, true))
+        bf_log_say(cache->log, BF_LOG_WARNING,
+                   "cannot write to the cache %s: %s; jobs will fetch their data again",
+                   cache->folder, strerror(cause));
+}

@@ -1,0 +1,21 @@
+/* Blobs on a worker's disk, a file each. Threads and processes may share the folder. The cache only
+ * saves transfers, so trouble with it is a warning and never fails a job. */
+#ifndef BF_CACHE_H
+#define BF_CACHE_H
+
+#include "common/base/hash.h"
+#include "common/base/log.h"
+
+typedef struct bf_cache bf_cache;
+
+/* Creates the folder if need be. Beyond `limit` bytes, the blobs used longest ago are removed, and
+ * never any other file. The caller owns *out. */
+bf_status bf_cache_open(const char *folder, int64_t limit, const bf_log *log, bf_cache **out,
+                        bf_error *err);
+void bf_cache_close(bf_cache *cache);
+
+/* Appends the blob if it is there and matches its hash. A damaged one is removed. */
+bool bf_cache_get(bf_cache *cache, const bf_hash *hash, bf_buffer *out);
+void bf_cache_put(bf_cache *cache, const bf_hash *hash, bf_span bytes);
+
+#endif

@@ -1,0 +1,157 @@
+#include "worker/client/slots.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "common/base/clock.h"
+
+void bf_slots_post(bf_client *client, const bf_message *message)
+{
+    bf_outbox_add(&client->outbox, message);
+    eventfd_write(client->wake_fd, 1);
+}
+
+static bool is_cancelled(void *slot)
+{
+    return atomic_load_explicit(&((bf_slot *)slot)->cancelled, memory_order_relaxed);
+}
+
+/* Leaves the payload of a success in `done`. */
+static bf_status run_job(bf_slot *slot, bf_buffer *result, bf_message *done, bf_error *err)
+{
+    bf_blobs blobs = bf_transfer_blobs(slot);
+    if (slot->spec_is_blob)
+        BF_TRY(blobs.get(blobs.self, &slot->spec_hash, &slot->spec, err));
+    BF_TRY(bf_buffer_check(&slot->spec, err));
+    BF_TRY(bf_runner_run(slot->runner, bf_buffer_span(&slot->spec), result, err));
+    BF_TRY(bf_buffer_check(result, err));
+    done->size = (int64_t)result->size;
+    if (result->size > BF_CHUNK_BYTES && !slot->client->options.store)
+        return blobs.put(blobs.self, bf_buffer_span(result), &done->hash, err);
+    done->bytes = bf_buffer_span(result);
+    return BF_OK;
+}
+
+/* Called, and returns, with the mutex held. */
+static void work(bf_slot *slot)
+{
+    bf_client *client = slot->client;
+    bf_message done = {.type = BF_MESSAGE_DONE, .ticket = slot->ticket};
+    pthread_mutex_unlock(&client->mutex);
+
+    bf_buffer result = {0};
+    bf_error error = {""};
+    double start = bf_clock_now();
+    done.status = run_job(slot, &result, &done, &error);
+    done.seconds = bf_clock_now() - start;
+    if (done.status != BF_OK) {
+        done.bytes = (bf_span){(const uint8_t *)error.message, strlen(error.message)};
+        done.size = (int64_t)done.bytes.size;
+        if (!is_cancelled(slot))
+            bf_log_say(client->options.log, BF_LOG_WARNING, "a job failed: %s", error.message);
+    }
+    bf_buffer_clear(&slot->spec);
+
+    pthread_mutex_lock(&client->mutex);
+    slot->ticket = 0;
+    client->busy--;
+    bf_slots_post(client, &done);
+    bf_buffer_clear(&result);
+}
+
+static void *serve(void *argument)
+{
+    bf_slot *slot = argument;
+    bf_client *client = slot->client;
+    pthread_mutex_lock(&client->mutex);
+    while (!client->closing) {
+        if (slot->ticket)
+            work(slot);
+        else
+            pthread_cond_wait(&slot->assigned, &client->mutex);
+    }
+    pthread_mutex_unlock(&client->mutex);
+    return NULL;
+}
+
+static bf_status start_slot(bf_client *client, bf_slot *slot, bf_error *err)
+{
+    *slot = (bf_slot){.client = client, .assigned = PTHREAD_COND_INITIALIZER};
+    bf_job_env env = {
+        .kernels = client->options.kernels,
+        .blobs = bf_transfer_blobs(slot),
+        .cancelled = is_cancelled,
+        .user = slot,
+        .scratch_folder = client->options.scratch_folder,
+    };
+    BF_TRY(bf_runner_create(&env, &slot->runner, err));
+    int cause = pthread_create(&slot->thread, NULL, serve, slot);
+    if (cause == 0)
+        return BF_OK;
+    bf_runner_free(slot->runner);
+    return BF_FAIL(err, BF_FAILED, "cannot start %d threads: %s; lower --threads",
+                   client->options.threads, strerror(cause));
+}
+
+bf_status bf_slots_start(bf_client *client, bf_error *err)
+{
+    client->slots = calloc((size_t)client->options.threads, sizeof *client->slots);
+    if (!client->slots)
+        return BF_NO_MEMORY(err);
+    for (; client->slot_count < client->options.threads; client->slot_count++)
+        BF_TRY(start_slot(client, &client->slots[client->slot_count], err));
+    return BF_OK;
+}
+
+void bf_slots_stop(bf_client *client)
+{
+    pthread_mutex_lock(&client->mutex);
+    client->closing = true;
+    bf_slots_cancel_all(client);
+    pthread_mutex_unlock(&client->mutex);
+    for (int i = 0; i < client->slot_count; i++) {
+        bf_slot *slot = &client->slots[i];
+        pthread_cond_signal(&slot->assigned);
+        pthread_join(slot->thread, NULL);
+        bf_runner_free(slot->runner);
+        bf_buffer_clear(&slot->spec);
+    }
+    free(client->slots);
+}
+
+bf_slot *bf_slots_find(bf_client *client, int64_t ticket)
+{
+    for (int i = 0; i < client->slot_count; i++)
+        if (client->slots[i].ticket == ticket)
+            return &client->slots[i];
+    return NULL;
+}
+
+bool bf_slots_assign(bf_client *client, const bf_message *job)
+{
+    bf_slot *slot = bf_slots_find(client, 0);
+    if (!slot || bf_slots_find(client, job->ticket))
+        return false;
+    slot->ticket = job->ticket;
+    slot->cancelled = false;
+    slot->spec_hash = job->hash;
+    slot->spec_is_blob = (int64_t)job->bytes.size != job->size;
+    if (!slot->spec_is_blob)
+        bf_buffer_append(&slot->spec, job->bytes.data, job->bytes.size);
+    client->busy++;
+    pthread_cond_signal(&slot->assigned);
+    return true;
+}
+
+void bf_slots_cancel(bf_slot *slot)
+{
+    slot->cancelled = true;
+    pthread_cond_broadcast(&slot->client->transferred);
+}
+
+void bf_slots_cancel_all(bf_client *client)
+{
+    for (int i = 0; i < client->slot_count; i++)
+        bf_slots_cancel(&client->slots[i]);
+}

@@ -1,0 +1,72 @@
+/* Inside the client: the threads that run jobs, and what they share with the connection's thread.
+ */
+#ifndef BF_SLOTS_H
+#define BF_SLOTS_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "common/wire/socket.h"
+#include "worker/client/client.h"
+#include "worker/jobs/job.h"
+
+/* A blob on its way in. */
+typedef struct {
+    bf_buffer *into; /* NULL when there is none */
+    bf_hash hash;
+    bool answered;
+    int64_t size, received;
+} bf_download;
+
+/* One thread. Its runner lasts from job to job, since it keeps what the next is likely to need. */
+typedef struct {
+    bf_client *client;
+    pthread_t thread;
+    pthread_cond_t assigned;
+    bf_runner *runner;
+    int64_t ticket; /* 0 while idle */
+    atomic_bool cancelled;
+    bf_buffer spec;
+    bf_hash spec_hash;
+    bool spec_is_blob;
+    bf_download download;
+} bf_slot;
+
+struct bf_client {
+    bf_client_options options;
+    atomic_bool stopped;
+    int wake_fd; /* tells the connection's thread to look at the outbox */
+    int slot_count;
+    bf_slot *slots;
+
+    pthread_mutex_t mutex; /* guards the rest, and each slot's ticket and download */
+    pthread_cond_t
+        transferred; /* a chunk or credit came, a download ended, or a job is cancelled */
+    bf_outbox outbox;
+    int credit; /* how many more FETCH and PUT messages may be sent */
+    int busy;
+    bool closing;
+};
+
+/* These two take the mutex themselves. Call bf_slots_stop even if starting failed. */
+bf_status bf_slots_start(bf_client *client, bf_error *err);
+void bf_slots_stop(bf_client *client);
+
+/* The blobs of the slot's job. */
+bf_blobs bf_transfer_blobs(bf_slot *slot);
+
+/* The rest need the mutex held. */
+
+/* The slot with that ticket, an idle one for 0, or NULL. */
+bf_slot *bf_slots_find(bf_client *client, int64_t ticket);
+
+/* False if no thread is idle or the ticket is in use. */
+bool bf_slots_assign(bf_client *client, const bf_message *job);
+void bf_slots_cancel(bf_slot *slot);
+void bf_slots_cancel_all(bf_client *client);
+void bf_slots_post(bf_client *client, const bf_message *message);
+
+/* Takes a CHUNK or a TAKEN. False if it answers nothing that was asked. */
+bool bf_transfer_answer(bf_client *client, const bf_message *answer);
+
+#endif

@@ -1,0 +1,158 @@
+/* A job's blobs, to and from the coordinator in chunks. All the threads draw on one window of
+ * credit, which bounds what either end has to hold. */
+#include "common/base/util.h"
+#include "worker/client/slots.h"
+
+static bf_status check_cancelled(const bf_slot *slot, bf_error *err)
+{
+    return slot->cancelled ? BF_FAIL(err, BF_STOPPED, "cancelled") : BF_OK;
+}
+
+static void await_change(bf_client *client)
+{
+    pthread_cond_wait(&client->transferred, &client->mutex);
+}
+
+/* False if the job is cancelled first. */
+static bool post_on_credit(bf_slot *slot, const bf_message *message)
+{
+    bf_client *client = slot->client;
+    while (client->credit == 0 && !slot->cancelled)
+        await_change(client);
+    if (slot->cancelled)
+        return false;
+    client->credit--;
+    bf_slots_post(client, message);
+    return true;
+}
+
+bool bf_transfer_answer(bf_client *client, const bf_message *answer)
+{
+    if (client->credit == BF_CHUNK_WINDOW)
+        return false;
+    client->credit++;
+    pthread_cond_broadcast(&client->transferred);
+    if (answer->type != BF_MESSAGE_CHUNK)
+        return true;
+
+    bf_slot *slot = bf_slots_find(client, answer->ticket);
+    if (!slot || slot->cancelled)
+        return true;
+    bf_download *download = &slot->download;
+    int64_t due = BF_CLAMP(answer->size - answer->offset, 0, BF_CHUNK_BYTES);
+    if (!download->into || !bf_hash_equal(&answer->hash, &download->hash) ||
+        answer->offset != download->received || (int64_t)answer->bytes.size != due ||
+        (download->answered && (answer->size != download->size || due == 0)))
+        return false;
+    bf_buffer_append(download->into, answer->bytes.data, answer->bytes.size);
+    download->answered = true;
+    download->size = answer->size;
+    download->received += due;
+    return true;
+}
+
+static bool is_downloading(const bf_client *client, const bf_hash *hash)
+{
+    for (int i = 0; i < client->slot_count; i++)
+        if (client->slots[i].download.into && bf_hash_equal(&client->slots[i].download.hash, hash))
+            return true;
+    return false;
+}
+
+/* Threads tend to want the same blob at once. The first gets true; the others wait for it to
+ * finish, and then look in the cache again. */
+static bool claim(bf_slot *slot, const bf_hash *hash, bf_buffer *out)
+{
+    bf_client *client = slot->client;
+    pthread_mutex_lock(&client->mutex);
+    bool first = !is_downloading(client, hash);
+    if (first)
+        slot->download = (bf_download){.into = out, .hash = *hash};
+    while (!first && is_downloading(client, hash) && !slot->cancelled)
+        await_change(client);
+    pthread_mutex_unlock(&client->mutex);
+    return first;
+}
+
+static void release(bf_slot *slot)
+{
+    pthread_mutex_lock(&slot->client->mutex);
+    slot->download.into = NULL;
+    pthread_cond_broadcast(&slot->client->transferred);
+    pthread_mutex_unlock(&slot->client->mutex);
+}
+
+/* The first chunk tells the size, and the rest are then asked for without waiting. */
+static void receive_chunks(bf_slot *slot)
+{
+    const bf_download *download = &slot->download;
+    bf_message fetch = {.type = BF_MESSAGE_FETCH, .ticket = slot->ticket, .hash = download->hash};
+    pthread_mutex_lock(&slot->client->mutex);
+    while (!slot->cancelled && (!download->answered || download->received < download->size)) {
+        if (fetch.offset > 0 && fetch.offset >= download->size)
+            await_change(slot->client);
+        else if (post_on_credit(slot, &fetch))
+            fetch.offset += BF_CHUNK_BYTES;
+    }
+    pthread_mutex_unlock(&slot->client->mutex);
+}
+
+static bf_status download_blob(bf_slot *slot, const bf_hash *hash, bf_buffer *out, bf_error *err)
+{
+    size_t before = out->size;
+    receive_chunks(slot);
+    BF_TRY(check_cancelled(slot, err));
+    BF_TRY(bf_buffer_check(out, err));
+    bf_span bytes = {out->data + before, out->size - before};
+    bf_hash actual = bf_hash_of(bytes);
+    if (slot->download.size < 0 || !bf_hash_equal(&actual, hash))
+        return BF_FAIL(err, BF_FAILED,
+                       "blob %.12s is missing or damaged in the run; search into a new folder",
+                       bf_hash_format(hash).text);
+    bf_cache_put(slot->client->options.cache, hash, bytes);
+    return BF_OK;
+}
+
+static bf_status get_blob(void *self, const bf_hash *hash, bf_buffer *out, bf_error *err)
+{
+    bf_slot *slot = self;
+    while (!bf_cache_get(slot->client->options.cache, hash, out)) {
+        BF_TRY(check_cancelled(slot, err));
+        if (claim(slot, hash, out)) {
+            bf_status status = download_blob(slot, hash, out, err);
+            release(slot);
+            return status;
+        }
+    }
+    return BF_OK;
+}
+
+/* Waits for no answer: the job's result follows on the same connection, so it cannot overtake. */
+static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *err)
+{
+    bf_slot *slot = self;
+    *hash = bf_hash_of(bytes);
+    bf_message put = {
+        .type = BF_MESSAGE_PUT,
+        .ticket = slot->ticket,
+        .hash = *hash,
+        .size = (int64_t)bytes.size,
+    };
+    bf_cache_put(slot->client->options.cache, hash, bytes);
+    do {
+        size_t size = (size_t)BF_MIN(put.size - put.offset, BF_CHUNK_BYTES);
+        put.bytes = (bf_span){size ? bytes.data + put.offset : NULL, size};
+        pthread_mutex_lock(&slot->client->mutex);
+        post_on_credit(slot, &put);
+        pthread_mutex_unlock(&slot->client->mutex);
+        BF_TRY(check_cancelled(slot, err));
+        put.offset += BF_CHUNK_BYTES;
+    } while (put.offset < put.size);
+    return BF_OK;
+}
+
+bf_blobs bf_transfer_blobs(bf_slot *slot)
+{
+    const bf_blobs *store = slot->client->options.store;
+    return store ? *store : (bf_blobs){.get = get_blob, .put = put_blob, .self = slot};
+}
