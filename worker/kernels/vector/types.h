@@ -32,8 +32,17 @@ typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t bytes __attribute__((vector_size(VECTOR_BYTES)));
 
-/* A loop with a constant bound, over an array that must stay in registers. */
-#if defined(__clang__)
+#if defined(__has_feature)
+#define CLANG_SANITIZES __has_feature(address_sanitizer)
+#else
+#define CLANG_SANITIZES 0
+#endif
+
+/* A loop with a constant bound, over an array that must stay in registers. With sanitizers the
+ * unrolled code would take many minutes to compile. */
+#if defined(__SANITIZE_ADDRESS__) || CLANG_SANITIZES
+#define UNROLLED(i, n) for (size_t i = 0; (i) < (n); (i)++)
+#elif defined(__clang__)
 #define UNROLLED(i, n) _Pragma("unroll") for (size_t i = 0; (i) < (n); (i)++)
 #else
 #define UNROLLED(i, n) _Pragma("GCC unroll 32") for (size_t i = 0; (i) < (n); (i)++)

@@ -20,7 +20,13 @@ typedef struct {
     bool approximate; /* its formula does not fix every bit */
 } bf_trial_kind;
 
-enum { BF_TRIAL_KINDS = 13, BF_TRIAL_SEEDS = 1500 };
+#if defined(__SANITIZE_ADDRESS__)
+enum { BF_TRIAL_SEEDS = 200 };
+#else
+enum { BF_TRIAL_SEEDS = 1500 };
+#endif
+
+enum { BF_TRIAL_KINDS = 13 };
 extern const bf_trial_kind bf_trial_kinds[BF_TRIAL_KINDS];
 
 /* All NaNs digest alike. */
