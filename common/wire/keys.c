@@ -83,7 +83,7 @@ bf_status bf_keys_load(const char *path, bf_keys *out, bf_error *err)
     if (status == BF_OK && !parse_secret(&file, secret))
         status = BF_FAIL(err, BF_BAD_INPUT,
                          "%s is not a secret, which is %d hexadecimal digits in ASCII or UTF-8; "
-                         "make one with `bitfront keygen -o FILE`, and copy it unchanged",
+                         "make one with 'bitfront keygen -o FILE', and copy it unchanged",
                          path, SECRET_DIGITS);
     bf_buffer_clear(&file);
     BF_TRY(status);

@@ -13,5 +13,7 @@ extern const bf_command bf_eval_command;
 extern const bf_command bf_inspect_command;
 extern const bf_command bf_advise_command;
 extern const bf_command bf_report_command;
+extern const bf_command bf_keygen_command;
+extern const bf_command bf_status_command;
 
 #endif

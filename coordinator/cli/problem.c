@@ -123,6 +123,7 @@ static bf_status search_and_record(bf_problem *problem, const bf_search_request 
                                    .threads = request->threads,
                                    .listen = request->listen,
                                    .secret_file = request->secret_file,
+                                   .lease_seconds = request->lease_seconds,
                                    .log = problem->log,
                                    .interrupted = interrupted};
     bf_search_inputs inputs = {.net = problem->net,

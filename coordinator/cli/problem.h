@@ -39,6 +39,7 @@ typedef struct {
     bf_search_options options;
     int threads; /* negative for the CPUs that this process may use */
     const char *listen, *secret_file;
+    double lease_seconds; /* 0 for the default */
 } bf_search_request;
 
 /* Searches a problem that has its data and net, and records the result. Budgets that no plan meets

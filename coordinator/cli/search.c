@@ -2,12 +2,13 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/wire/message.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/problem.h"
 #include "coordinator/cli/summary.h"
 #include "coordinator/report/report.h"
 
-enum { SUMMARY_ROWS = 12, MAX_POINTS = 10000, MAX_THREADS = 4096 };
+enum { SUMMARY_ROWS = 12, MAX_POINTS = 10000 };
 
 typedef struct {
     bf_data_args data;
@@ -20,15 +21,11 @@ typedef struct {
 
 static bf_status check_cluster(const bf_search_request *request, bf_error *err)
 {
-    if (request->listen && !request->secret_file)
-        return BF_FAIL(err, BF_BAD_INPUT,
-                       "--listen needs --secret-file; make one with 'bitfront keygen -o FILE'");
-    if (!request->listen && request->secret_file)
-        return BF_FAIL(err, BF_BAD_INPUT, "--secret-file is for remote workers; add --listen");
-    if (!request->listen && request->threads == 0)
-        return BF_FAIL(err, BF_BAD_INPUT,
-                       "--threads 0 leaves all the work to remote workers, so it needs --listen");
-    return BF_OK;
+    bf_dispatch_options cluster = {.threads = request->threads,
+                                   .listen = request->listen,
+                                   .secret_file = request->secret_file,
+                                   .lease_seconds = request->lease_seconds};
+    return bf_dispatch_check(&cluster, err);
 }
 
 static bf_status search(const search_args *args, const bf_call *call, bf_problem *problem,
@@ -98,12 +95,14 @@ static const bf_option effort_options[] = {
 };
 
 static const bf_option cluster_options[] = {
-    {"threads", "N", bf_parse_int, ARG(request.threads), .low = 0, .high = MAX_THREADS,
+    {"threads", "N", bf_parse_int, ARG(request.threads), .low = 0, .high = BF_THREAD_LIMIT,
      .help = "local workers (default: the CPUs that this process may use; 0 with --listen: none)"},
     {"listen", "tcp://ADDRESS:PORT", bf_parse_text, ARG(request.listen),
      .help = "also give work to each bitfront-worker that connects here"},
     {"secret-file", "FILE", bf_parse_text, ARG(request.secret_file),
      .help = "the secret that those workers share, from 'bitfront keygen'"},
+    {"lease", "TIME", bf_parse_duration, ARG(request.lease_seconds),
+     .help = "how long such a worker may be silent before it counts as lost (default: 30s)"},
     {0},
 };
 

@@ -48,7 +48,7 @@ bf_status bf_dispatch_check(const bf_dispatch_options *options, bf_error *err)
     if (!options->secret_file)
         return BF_FAIL(err, BF_BAD_INPUT,
                        "--listen needs --secret-file, since connections are always encrypted; "
-                       "make one with `bitfront keygen -o FILE`");
+                       "make one with 'bitfront keygen -o FILE'");
     if (options->lease_seconds > LONGEST_LEASE_SECONDS ||
         (options->lease_seconds > 0 && options->lease_seconds < SHORTEST_LEASE_SECONDS))
         return BF_FAIL(err, BF_BAD_INPUT, "--lease must be from %g s to a day",
@@ -193,7 +193,7 @@ static bf_status check_interrupt(const bf_dispatch *dispatch, bf_error *err)
 {
     const volatile sig_atomic_t *interrupted = dispatch->hub.options.interrupted;
     if (interrupted && *interrupted)
-        return BF_FAIL(err, BF_STOPPED, "interrupted; run the same command to continue");
+        return BF_FAIL(err, BF_STOPPED, "interrupted");
     return BF_OK;
 }
 

@@ -117,7 +117,7 @@ static bf_status take_lock(bf_database *database, bf_arena *arena, bf_error *err
 static bf_status not_a_run(const char *folder, bf_error *err)
 {
     return BF_FAIL(err, BF_BAD_INPUT,
-                   "%s is not a run; name a folder that `bitfront search -o` made", folder);
+                   "%s is not a run; name a folder that 'bitfront search -o' made", folder);
 }
 
 /* *blank is for a new file, or one whose search died before it had written anything. */
