@@ -27,6 +27,9 @@ bf_status bf_onnx_parse(bf_span bytes, bf_graph **out, bf_error *err);
  * bytes. `inner_shapes` also writes the type and shape of every node's outputs. */
 bf_status bf_onnx_write(const bf_graph *graph, bool inner_shapes, bf_buffer *out, bf_error *err);
 
+/* Sets one of the model's metadata properties. */
+bf_status bf_onnx_set_property(bf_graph *graph, const char *key, const char *value, bf_error *err);
+
 /* Appends the nodes of a subgraph without inputs, and makes them give the outputs of `node`, which
  * is left for bf_graph_tidy to drop. */
 bf_status bf_onnx_inline(bf_graph *graph, int node, const char *attribute, bf_error *err);

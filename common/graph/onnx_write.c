@@ -281,3 +281,25 @@ bf_status bf_onnx_write(const bf_graph *graph, bool inner_shapes, bf_buffer *out
     bf_arena_clear(&arena);
     return status;
 }
+
+bf_status bf_onnx_set_property(bf_graph *graph, const char *key, const char *value, bf_error *err)
+{
+    bf_arena *arena = &graph->arena;
+    void *header;
+    BF_TRY(bf_proto_unpack(&onnx__model_proto__descriptor, graph->extras->header, arena, &header,
+                           err));
+    Onnx__ModelProto *model = header;
+    Onnx__StringStringEntryProto added = ONNX__STRING_STRING_ENTRY_PROTO__INIT, **entries;
+    added.key = (char *)key;
+    added.value = (char *)value;
+    NEW_LIST(arena, entries, model->n_metadata_props + 1, err);
+    size_t count = 0;
+    for (size_t i = 0; i < model->n_metadata_props; i++) {
+        if (strcmp(bf_proto_text(model->metadata_props[i]->key), key) != 0)
+            entries[count++] = model->metadata_props[i];
+    }
+    entries[count++] = &added;
+    model->metadata_props = entries;
+    model->n_metadata_props = count;
+    return bf_proto_pack(&model->base, arena, &graph->extras->header, err);
+}

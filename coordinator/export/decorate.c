@@ -1,0 +1,294 @@
+#include "coordinator/export/decorate.h"
+
+#include "common/base/file.h"
+#include "common/base/json_writer.h"
+#include "common/graph/onnx.h"
+#include "coordinator/prepare/model.h"
+
+bf_tensor bf_decorate_tensor(bf_decoration *d, bf_dtype dtype, bf_shape shape)
+{
+    bf_tensor tensor = {dtype, shape, NULL};
+    if (d->status == BF_OK &&
+        !(tensor.data = bf_arena_alloc(&d->scratch, 1, bf_tensor_bytes(&tensor))))
+        d->status = BF_NO_MEMORY(d->err);
+    return tensor;
+}
+
+const char *bf_decorate_name(bf_decoration *d, const char *name, const char *role)
+{
+    const char *joined = bf_arena_printf(&d->scratch, "%s_%s", name, role);
+    if (!joined)
+        d->status = BF_NO_MEMORY(d->err);
+    return joined ? joined : name;
+}
+
+int bf_decorate_constant(bf_decoration *d, const char *name, const char *role,
+                         const bf_tensor *tensor)
+{
+    int value = BF_NONE;
+    const char *joined = bf_decorate_name(d, name, role);
+    if (d->status == BF_OK)
+        d->status = bf_graph_add_value(d->graph, joined, tensor, &value, d->err);
+    return value;
+}
+
+static int add_value_like(bf_decoration *d, const char *name, const char *role, int model)
+{
+    int value = bf_decorate_constant(d, name, role, NULL);
+    if (d->status != BF_OK)
+        return BF_NONE;
+    bf_value *values = d->graph->values;
+    values[value].tensor =
+        (bf_tensor){values[model].tensor.dtype, values[model].tensor.shape, NULL};
+    values[value].has_shape = values[model].has_shape;
+    return value;
+}
+
+int bf_decorate_node(bf_decoration *d, const char *name, const char *role, bf_node node)
+{
+    int output = add_value_like(d, name, role, node.inputs[0]);
+    if (d->status != BF_OK)
+        return BF_NONE;
+    node.name = d->graph->values[output].name;
+    node.output_count = 1;
+    node.outputs = &output;
+    d->status = bf_graph_add_node(d->graph, &node, d->err);
+    return output;
+}
+
+bf_tensor bf_decorate_real_weight(bf_decoration *d, int site, const bf_qweight *weight)
+{
+    const bf_net *net = d->source->net;
+    const bf_site *own = &net->sites[site];
+    bf_tensor real = bf_decorate_tensor(d, BF_FLOAT, net->graph->values[own->value].tensor.shape);
+    if (real.data)
+        bf_qweight_dequantize(weight, &real.shape, own->axis, real.data);
+    d->weight_bytes += (int64_t)bf_tensor_bytes(&real);
+    return real;
+}
+
+bf_tensor bf_decorate_real_bias(bf_decoration *d, const bf_tensor *codes, const bf_tensor *scales)
+{
+    bf_tensor real = bf_decorate_tensor(d, BF_FLOAT, codes->shape);
+    for (int64_t c = 0; real.data && c < codes->shape.dims[0]; c++)
+        ((float *)real.data)[c] = (float)((const int32_t *)codes->data)[c] *
+                                  ((const float *)scales->data)[scales->shape.rank ? c : 0];
+    return real;
+}
+
+const char *bf_decorate_site_name(const bf_decoration *d, int site)
+{
+    return d->graph->values[d->value_of[d->source->net->sites[site].value]].name;
+}
+
+int bf_export_bits(const bf_export_source *source, int value)
+{
+    int site = source->net->grid_of[value];
+    return site == BF_NONE ? BF_FLOAT_BITS : source->point->bits[site];
+}
+
+bool bf_export_has_integer_bias(const bf_export_source *source, const bf_layer *layer)
+{
+    if (!layer->linear || source->point->bits[layer->weight] == BF_FLOAT_BITS ||
+        bf_export_bits(source, layer->input) == BF_FLOAT_BITS ||
+        source->net->grid_of[layer->input] < source->net->space.weight_count)
+        return false;
+    bf_qweight outline = bf_qweight_outline(source->net, layer->weight);
+    return bf_qweight_groups(&outline) == 1;
+}
+
+static int spell_bias(bf_decoration *d, int index, const bf_qweight *weight)
+{
+    const bf_net *net = d->source->net;
+    const bf_layer *layer = &net->layers[index];
+    const char *name = bf_decorate_name(d, net->graph->nodes[layer->node].name, "bias");
+    const float *values = bf_qweight_bias(weight, index);
+    bf_shape shape = {1, {weight->channels}};
+    if (!bf_export_has_integer_bias(d->source, layer))
+        return bf_decorate_constant(d, name, "corrected",
+                                    &(bf_tensor){BF_FLOAT, shape, (void *)values});
+
+    bf_tensor codes = bf_decorate_tensor(d, BF_INT32, shape);
+    bf_tensor scales = bf_decorate_tensor(d, BF_FLOAT, shape);
+    if (d->status != BF_OK)
+        return BF_NONE;
+    float input_scale = d->source->point->grids[net->grid_of[layer->input]].scale;
+    for (int64_t c = 0; c < weight->channels; c++) {
+        float scale = input_scale * weight->scales[c];
+        ((float *)scales.data)[c] = scale;
+        ((int32_t *)codes.data)[c] = bf_bias_code(values[c], scale);
+    }
+    if (net->sites[layer->weight].style.per_tensor)
+        scales.shape = (bf_shape){0};
+    return d->spelling->bias(d, name, &codes, &scales);
+}
+
+/* The Add takes over the MatMul's output, so that its name keeps its meaning. */
+static bf_status append_bias_add(bf_decoration *d, int matmul, int bias)
+{
+    int output = d->graph->nodes[matmul].outputs[0];
+    int product = add_value_like(d, d->graph->values[output].name, "product", output);
+    bf_node add = {.name = bf_decorate_name(d, d->graph->nodes[matmul].name, "add_bias"),
+                   .op = "Add",
+                   .input_count = 2,
+                   .inputs = (int[]){product, bias},
+                   .output_count = 1,
+                   .outputs = &output};
+    BF_TRY(d->status);
+    d->graph->nodes[matmul].outputs[0] = product;
+    return bf_graph_add_node(d->graph, &add, d->err);
+}
+
+static bf_status give_bias(bf_decoration *d, int index, const bf_qweight *weight)
+{
+    const bf_layer *layer = &d->source->net->layers[index];
+    int bias = spell_bias(d, index, weight);
+    BF_TRY(d->status);
+    int node = d->node_of[layer->node];
+    if (!bf_node_is(&d->graph->nodes[node], "MatMul"))
+        return bf_graph_set_input(d->graph, node, 2, bias, d->err);
+    if (layer->bias_node == BF_NONE)
+        return append_bias_add(d, node, bias);
+    bf_node *add = &d->graph->nodes[d->node_of[layer->bias_node]];
+    add->inputs[add->inputs[0] == d->graph->nodes[node].outputs[0]] = bias;
+    return BF_OK;
+}
+
+static bf_status quantize_weight(bf_decoration *d, int site, int *replacement)
+{
+    const bf_export_source *source = d->source;
+    const bf_net *net = source->net;
+    if (!bf_graph_constant(d->graph, d->value_of[net->sites[site].value]))
+        bf_log_say(source->log, BF_LOG_WARNING,
+                   "the weight of '%s' depends on the input's shape, so the export fits only the "
+                   "shape that was searched",
+                   net->sites[site].name);
+    bf_qweight weight;
+    BF_TRY(bf_qweight_load(net, site, source->blobs, &source->point->weights[site], &d->scratch,
+                           &weight, d->err));
+    *replacement = d->spelling->weight(d, site, &weight);
+    for (int i = 0; i < net->layer_count; i++)
+        if (net->layers[i].linear && net->layers[i].weight == site)
+            BF_TRY(give_bias(d, i, &weight));
+    bf_arena_clear(&d->scratch);
+    return d->status;
+}
+
+/* `replacements` has an item for each of the first `count` values. */
+static void replace_inputs(bf_node *node, const int *replacements, int count)
+{
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] != BF_NONE && node->inputs[i] < count)
+            node->inputs[i] = replacements[node->inputs[i]];
+}
+
+/* Every reader of an activation gets the quantized one. Of a weight's readers, those that the
+ * engine never ran, such as a tail's, keep the float one, as they did when the point was measured.
+ */
+static bf_status quantize_sites(bf_decoration *d, bf_arena *arena)
+{
+    const bf_net *net = d->source->net;
+    const uint8_t *bits = d->source->point->bits;
+    int value_count = d->graph->value_count, node_count = d->graph->node_count, *replacements;
+    BF_ALLOC(arena, replacements, value_count, d->err);
+    for (int i = 0; i < value_count; i++)
+        replacements[i] = i;
+    for (int site = net->space.weight_count; site < net->space.site_count; site++) {
+        int value = d->value_of[net->sites[site].value];
+        if (bits[site] != BF_FLOAT_BITS)
+            replacements[value] = d->spelling->activation(d, site, value);
+    }
+    BF_TRY(d->status);
+    for (int i = 0; i < node_count; i++)
+        replace_inputs(&d->graph->nodes[i], replacements, value_count);
+
+    for (int site = 0; site < net->space.weight_count; site++) {
+        int value = net->sites[site].value;
+        if (bits[site] == BF_FLOAT_BITS)
+            d->weight_bytes += (int64_t)bf_tensor_bytes(&net->graph->values[value].tensor);
+        else
+            BF_TRY(quantize_weight(d, site, &replacements[d->value_of[value]]));
+    }
+    for (int i = 0; i < net->graph->node_count; i++)
+        if (d->node_of[i] != BF_NONE)
+            replace_inputs(&d->graph->nodes[d->node_of[i]], replacements, value_count);
+    return BF_OK;
+}
+
+static bf_status report_missing(const bf_decoration *d, const char *name)
+{
+    return BF_FAIL(d->err, BF_FAILED, "the run's model has no '%s'; search again into a new folder",
+                   name);
+}
+
+static bf_status match_names(bf_decoration *d, bf_arena *arena)
+{
+    const bf_net *net = d->source->net;
+    const bf_graph *ran = net->graph;
+    BF_ALLOC(arena, d->value_of, ran->value_count, d->err);
+    BF_ALLOC(arena, d->node_of, ran->node_count, d->err);
+    for (int i = 0; i < ran->value_count; i++)
+        d->value_of[i] = bf_model_find_value(d->graph, ran->values[i].name);
+    for (int i = 0; i < ran->node_count; i++)
+        d->node_of[i] = bf_graph_find_node(d->graph, ran->nodes[i].name);
+    for (const bf_site *site = net->sites; site < net->sites + net->space.site_count; site++)
+        if (d->value_of[site->value] == BF_NONE)
+            return report_missing(d, ran->values[site->value].name);
+    for (const bf_layer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
+        if (d->node_of[layer->node] == BF_NONE)
+            return report_missing(d, ran->nodes[layer->node].name);
+        if (layer->bias_node != BF_NONE && d->node_of[layer->bias_node] == BF_NONE)
+            return report_missing(d, ran->nodes[layer->bias_node].name);
+    }
+    return BF_OK;
+}
+
+/* Containers hide the true widths, so the file states them as frontier.json does. */
+static bf_status record_widths(const bf_decoration *d, bf_buffer *text)
+{
+    const bf_net *net = d->source->net;
+    const int ends[] = {net->space.weight_count, net->space.site_count};
+    bf_json json = {.out = text, .compact = true};
+    bf_json_open(&json, NULL, '{');
+    for (int kind = 0, site = 0; kind < 2; kind++) {
+        bf_json_open(&json, kind ? "activations" : "weights", '{');
+        for (; site < ends[kind]; site++)
+            bf_json_number(&json, net->sites[site].name, d->source->point->bits[site]);
+        bf_json_close(&json, '}');
+    }
+    bf_json_close(&json, '}');
+    BF_TRY(bf_buffer_check(text, d->err));
+    return bf_onnx_set_property(d->graph, "bitfront.widths", bf_buffer_text(text), d->err);
+}
+
+static bf_status make_model(bf_decoration *d, bf_arena *arena, bf_buffer *bytes)
+{
+    bool fixed = d->spelling->fixed_shapes;
+    BF_TRY(bf_graph_clone(fixed ? d->source->net->graph : d->source->portable, &d->graph, d->err));
+    BF_TRY(match_names(d, arena));
+    BF_TRY(quantize_sites(d, arena));
+    if (d->spelling->finish)
+        d->spelling->finish(d);
+    BF_TRY(d->status);
+    BF_TRY(bf_graph_tidy(d->graph, d->err));
+    BF_TRY(record_widths(d, bytes));
+    bf_buffer_clear(bytes);
+    return bf_onnx_write(d->graph, fixed, bytes, d->err);
+}
+
+bf_status bf_decorate(const bf_export_source *source, const bf_spelling *spelling, void *user,
+                      const char *path, bf_export_sizes *sizes, bf_error *err)
+{
+    bf_decoration d = {.source = source, .spelling = spelling, .user = user, .err = err};
+    bf_arena arena = {0};
+    bf_buffer bytes = {0};
+    bf_status status = make_model(&d, &arena, &bytes);
+    if (status == BF_OK)
+        status = bf_file_write(path, bf_buffer_span(&bytes), err);
+    *sizes = (bf_export_sizes){.weight_bytes = d.weight_bytes, .file_bytes = (int64_t)bytes.size};
+    bf_buffer_clear(&bytes);
+    bf_arena_clear(&arena);
+    bf_arena_clear(&d.scratch);
+    bf_graph_free(d.graph);
+    return status;
+}

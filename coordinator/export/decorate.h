@@ -1,0 +1,63 @@
+/* What the formats that write ONNX share: a copy of a graph, with a point's quantizers put in.
+ *
+ * A format only says how to spell a weight, a bias and an activation's quantizer. The first failure
+ * is remembered and turns later calls into nothing, so a spelling reads like its formula. */
+#ifndef BF_DECORATE_H
+#define BF_DECORATE_H
+
+#include "coordinator/export/export.h"
+
+typedef struct bf_decoration bf_decoration;
+
+/* Each of the first three returns the value to be read in place of the original. */
+typedef struct {
+    int (*weight)(bf_decoration *d, int site, const bf_qweight *weight);
+    /* For a bias that is an int32. `scales` is a scalar where the weight's is. */
+    int (*bias)(bf_decoration *d, const char *name, const bf_tensor *codes,
+                const bf_tensor *scales);
+    int (*activation)(bf_decoration *d, int site, int value);
+    void (*finish)(bf_decoration *d); /* may be NULL */
+    bool fixed_shapes; /* start from the engine's graph, and write every value's shape */
+} bf_spelling;
+
+struct bf_decoration {
+    const bf_export_source *source;
+    const bf_spelling *spelling;
+    void *user;
+    bf_graph *graph;
+    int *value_of, *node_of; /* for each value and node of the net; BF_NONE if there is none */
+    bf_arena scratch;        /* cleared after each weight */
+    int64_t weight_bytes;
+    bf_status status;
+    bf_error *err;
+};
+
+/* Decorates and writes the model. `user` is for the spelling's own use. */
+bf_status bf_decorate(const bf_export_source *source, const bf_spelling *spelling, void *user,
+                      const char *path, bf_export_sizes *sizes, bf_error *err);
+
+/* A tensor in the scratch arena. Its data is NULL after a failure. */
+bf_tensor bf_decorate_tensor(bf_decoration *d, bf_dtype dtype, bf_shape shape);
+
+/* "<name>_<role>", in the scratch arena. */
+const char *bf_decorate_name(bf_decoration *d, const char *name, const char *role);
+
+/* These return a new value, called "<name>_<role>" unless that is taken. A node is named after its
+ * one output, which has the type and shape of its first input. */
+int bf_decorate_constant(bf_decoration *d, const char *name, const char *role,
+                         const bf_tensor *tensor);
+int bf_decorate_node(bf_decoration *d, const char *name, const char *role, bf_node node);
+
+/* A weight's real values, and those of an int32 bias. */
+bf_tensor bf_decorate_real_weight(bf_decoration *d, int site, const bf_qweight *weight);
+bf_tensor bf_decorate_real_bias(bf_decoration *d, const bf_tensor *codes, const bf_tensor *scales);
+
+/* The name of a site's value in the graph being decorated. */
+const char *bf_decorate_site_name(const bf_decoration *d, int site);
+
+/* The width of the grid that a value of the net lies on; BF_FLOAT_BITS for none. */
+int bf_export_bits(const bf_export_source *source, int value);
+
+bool bf_export_has_integer_bias(const bf_export_source *source, const bf_layer *layer);
+
+#endif

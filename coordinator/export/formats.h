@@ -1,0 +1,12 @@
+/* The writers behind bf_export_format_at. */
+#ifndef BF_FORMATS_H
+#define BF_FORMATS_H
+
+#include "coordinator/export/export.h"
+
+typedef bf_status bf_export_writer(const bf_export_source *source, const char *path,
+                                   bf_export_sizes *sizes, bf_error *err);
+
+bf_export_writer bf_export_qdq, bf_export_qonnx, bf_export_aimet;
+
+#endif

@@ -1,0 +1,116 @@
+/* QONNX, for FINN and hls4ml: float tensors, each behind a Quant node that states its exact width.
+ * Those tools need every shape, so it starts from the engine's graph. */
+#include <string.h>
+
+#include "coordinator/export/decorate.h"
+#include "coordinator/export/formats.h"
+
+#define QONNX_DOMAIN "qonnx.custom_op.general"
+
+typedef struct {
+    bf_tensor scales, zeros; /* both broadcast to the input */
+    float bits;
+    bool is_signed, narrow;
+} quant;
+
+static int add_quant(bf_decoration *d, const char *name, int value, quant q)
+{
+    int inputs[4] = {value};
+    inputs[1] = bf_decorate_constant(d, name, "scale", &q.scales);
+    inputs[2] = bf_decorate_constant(d, name, "zero_point", &q.zeros);
+    inputs[3] =
+        bf_decorate_constant(d, name, "bits", &(bf_tensor){.dtype = BF_FLOAT, .data = &q.bits});
+    bf_attr attrs[] = {{.name = "signed", .type = BF_ATTR_INT, .i = q.is_signed},
+                       {.name = "narrow", .type = BF_ATTR_INT, .i = q.narrow},
+                       {.name = "rounding_mode", .type = BF_ATTR_TEXT, .text = "ROUND"}};
+    return bf_decorate_node(d, name, "quantized",
+                            (bf_node){.op = "Quant",
+                                      .domain = QONNX_DOMAIN,
+                                      .input_count = 4,
+                                      .inputs = inputs,
+                                      .attr_count = 3,
+                                      .attrs = attrs});
+}
+
+/* Quant has no groups, so grouped weights get a scale for each element. */
+static bf_shape scale_shape(const bf_site *site, const bf_qweight *weight, bf_shape shape)
+{
+    if (bf_qweight_groups(weight) > 1)
+        return shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = axis == site->axis ? weight->channels : 1;
+    return site->style.per_tensor ? (bf_shape){0} : shape;
+}
+
+static int spell_weight(bf_decoration *d, int site, const bf_qweight *weight)
+{
+    const bf_site *own = &d->source->net->sites[site];
+    bf_tensor real = bf_decorate_real_weight(d, site, weight);
+    quant q = {.bits = (float)weight->bits, .is_signed = true, .narrow = own->style.narrow};
+    q.scales = bf_decorate_tensor(d, BF_FLOAT, scale_shape(own, weight, real.shape));
+    q.zeros = bf_decorate_tensor(d, BF_FLOAT, q.scales.shape);
+    if (d->status != BF_OK)
+        return BF_NONE;
+
+    int64_t groups = bf_qweight_groups(weight), count = bf_shape_elements(&q.scales.shape);
+    bool centred = true;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t channel = i / weight->length, index = i % weight->length;
+        int64_t from = groups > 1 ? channel * groups + index / weight->group : i;
+        int64_t to = groups > 1 ? bf_qweight_offset(&real.shape, own->axis, channel, index) : i;
+        ((float *)q.scales.data)[to] = weight->scales[from];
+        ((float *)q.zeros.data)[to] = weight->zeros[from];
+        centred &= weight->zeros[from] == 0;
+    }
+    if (centred)
+        q.zeros.shape = (bf_shape){0};
+    const char *name = bf_decorate_site_name(d, site);
+    return add_quant(d, name, bf_decorate_constant(d, name, "rounded", &real), q);
+}
+
+static int spell_bias(bf_decoration *d, const char *name, const bf_tensor *codes,
+                      const bf_tensor *scales)
+{
+    float zero = 0;
+    bf_tensor real = bf_decorate_real_bias(d, codes, scales);
+    quant q = {*scales, {.dtype = BF_FLOAT, .data = &zero}, .bits = 32, .is_signed = true};
+    return add_quant(d, name, bf_decorate_constant(d, name, "rounded", &real), q);
+}
+
+/* A grid centred on zero is written as signed, since FINN takes no other zero point than 0. */
+static int spell_activation(bf_decoration *d, int site, int value)
+{
+    int bits = d->source->point->bits[site];
+    bf_grid grid = d->source->point->grids[site];
+    bool centred = grid.zero == 1 << (bits - 1);
+    float zero = centred ? 0 : (float)grid.zero;
+    quant q = {.scales = {.dtype = BF_FLOAT, .data = &grid.scale},
+               .zeros = {.dtype = BF_FLOAT, .data = &zero},
+               .bits = (float)bits,
+               .is_signed = centred};
+    return add_quant(d, d->graph->values[value].name, value, q);
+}
+
+static bool has_same_outputs(const bf_graph *a, const bf_graph *b)
+{
+    bool same = a->output_count == b->output_count;
+    for (int i = 0; i < a->output_count && same; i++)
+        same = strcmp(a->values[a->outputs[i]].name, b->values[b->outputs[i]].name) == 0;
+    return same;
+}
+
+static void finish(bf_decoration *d)
+{
+    if (!has_same_outputs(d->graph, d->source->portable))
+        bf_log_say(d->source->log, BF_LOG_WARNING,
+                   "the QONNX model ends where the quantized part does, without the float tail; "
+                   "--format qdq keeps it");
+    d->status = bf_graph_import(d->graph, QONNX_DOMAIN, 1, d->err);
+}
+
+bf_status bf_export_qonnx(const bf_export_source *source, const char *path, bf_export_sizes *sizes,
+                          bf_error *err)
+{
+    static const bf_spelling spelling = {spell_weight, spell_bias, spell_activation, finish, true};
+    return bf_decorate(source, &spelling, NULL, path, sizes, err);
+}
