@@ -11,7 +11,7 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
-enum { BAR_WIDTH = 24 };
+enum { STAGE_WIDTH = 26, BAR_WIDTH = 20 };
 static const double redraw_seconds = 0.1, line_seconds = 15, estimate_after_seconds = 1;
 
 static struct {
@@ -100,7 +100,7 @@ static void show_progress(size_t total, double now)
     bf_text_printable(&line, terminal.stage);
     if (terminal.interactive) {
         size_t filled = total ? BAR_WIDTH * terminal.done / total : 0;
-        bf_buffer_printf(&line, "%*s [", line.size < 12 ? 12 - (int)line.size : 0, "");
+        bf_buffer_printf(&line, "%*s [", BF_MAX(0, STAGE_WIDTH - (int)line.size), "");
         for (size_t i = 0; i < BAR_WIDTH; i++)
             bf_buffer_append(&line, i < filled ? "#" : "-", 1);
     }

@@ -153,7 +153,7 @@ static bf_status run_samples(evaluation *self, const bf_log *log, bf_error *err)
 {
     size_t step = (size_t)BF_ROUND_UP(SHARD_SAMPLES, self->net->batch);
     for (size_t first = 0; first < self->samples; first += step) {
-        bf_log_progress(log, "evaluate", first, self->samples);
+        bf_log_progress(log, "evaluating", first, self->samples);
         bf_arena arena = {0};
         bf_status status =
             run_shard(self, first, (int)BF_MIN(step, self->samples - first), &arena, err);

@@ -57,7 +57,7 @@ bf_status bf_data_identify(bf_data *data, const bf_net *net, size_t used, const 
     chain(&out->spread, &count, sizeof count);
     for (size_t i = 0; i < count; i += out->has_whole ? 1 : stride) {
         bf_hash sample;
-        bf_log_progress(log, "read", i, count);
+        bf_log_progress(log, "reading the samples", i, count);
         BF_TRY(hash_sample(data, net, i, &sample, err));
         chain(&out->whole, &sample, sizeof sample);
         if (i % stride == 0)

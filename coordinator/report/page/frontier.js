@@ -13,7 +13,9 @@ function uniformName(plan) {
     const ranked = [...counts].sort((a, b) => b[1] - a[1] || a[0] - b[0]);
     return ranked.length ? letter + ranked[0][0] : "";
   };
-  return commonest("W", plan.slice(0, run.weight_count)) + commonest("A", plan.slice(run.weight_count));
+  return (
+    commonest("W", plan.slice(0, run.weight_count)) + commonest("A", plan.slice(run.weight_count))
+  );
 }
 
 function describe(title, point, figure) {
@@ -35,7 +37,9 @@ function unbeaten(points, score) {
 
 function drawAxes({ chart, x, y, figure, score }) {
   const title = (label, scale) => label + (scale.log ? ", log scale" : "");
-  drawLevels(chart, y, (tick) => (score === "top1" && tick > 1.0001 ? "" : SCORES[score].format(tick)));
+  drawLevels(chart, y, (tick) =>
+    score === "top1" && tick > 1.0001 ? "" : SCORES[score].format(tick),
+  );
   const middle = { "text-anchor": "middle" };
   for (const tick of x.ticks) {
     const at = x.at(tick);
@@ -87,7 +91,10 @@ function drawPoints({ chart, x, y, figure, score }, points, chosen) {
   };
   const mark = (point, i) => {
     const text = describe(`point ${point.id}`, point, figure);
-    const [before, after] = [points[Math.max(i - 1, 0)], points[Math.min(i + 1, points.length - 1)]];
+    const [before, after] = [
+      points[Math.max(i - 1, 0)],
+      points[Math.min(i + 1, points.length - 1)],
+    ];
     const moves = { ArrowLeft: before, ArrowUp: before, ArrowRight: after, ArrowDown: after };
     const keys = { ...moves, Home: points[0], End: points.at(-1) };
     const best = front.includes(point);
@@ -113,7 +120,8 @@ function drawPoints({ chart, x, y, figure, score }, points, chosen) {
     svg("path", { class: "front", d: steps.join("") }),
     svg("g", { role: "radiogroup", "aria-label": "Points" }, points.map(mark)),
   );
-  if (points.includes(chosen)) chart.root.append(svg("circle", { class: "ring", ...centre(chosen), r: 9 }));
+  if (points.includes(chosen))
+    chart.root.append(svg("circle", { class: "ring", ...centre(chosen), r: 9 }));
 }
 
 function drawFrontier(chosen) {
@@ -123,19 +131,36 @@ function drawFrontier(chosen) {
     (a, b) => a[figure] - b[figure] || SCORES[score].sign * (a[score] - b[score]),
   );
   const baselines = measured(run.baselines);
-  const values = (key, extra) => [...points, ...baselines].map((point) => point[key]).concat(extra).filter(known);
+  const values = (key, extra) =>
+    [...points, ...baselines]
+      .map((point) => point[key])
+      .concat(extra)
+      .filter(known);
   const floatScore = score === "top1" ? run.float_top1 : null;
 
-  const chart = startChart("frontier", byId("frontier").clientWidth < 500 ? 320 : 380, [26, 12, 42, 54], {});
+  const chart = startChart(
+    "frontier",
+    byId("frontier").clientWidth < 500 ? 320 : 380,
+    [26, 12, 42, 54],
+    {},
+  );
   const tickCount = Math.max(3, Math.floor((chart.right - chart.left) / 90));
   const x = fitScale(values(figure, run.budgets[figure]), chart.left, chart.right, tickCount, 6);
-  const y = fitScale(values(score, floatScore), chart.bottom, chart.top, 6, score === "error" ? 8 : Infinity);
+  const y = fitScale(
+    values(score, floatScore),
+    chart.bottom,
+    chart.top,
+    6,
+    score === "error" ? 8 : Infinity,
+  );
   const plot = { chart, x, y, figure, score };
   drawAxes(plot);
   if (figure in run.budgets) drawBudget(plot);
   if (known(floatScore)) {
     const level = y.at(floatScore);
-    chart.root.append(svg("line", { class: "reference", x1: chart.left, x2: chart.right, y1: level, y2: level }));
+    chart.root.append(
+      svg("line", { class: "reference", x1: chart.left, x2: chart.right, y1: level, y2: level }),
+    );
   }
   drawBaselines(plot, baselines);
   drawPoints(plot, points, chosen);

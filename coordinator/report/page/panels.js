@@ -11,8 +11,10 @@ let chosen = pointById(location.hash.slice(1)) ?? pointById(run.suggested);
 function choose(point) {
   chosen = point;
   byId("tooltip").hidden = true;
-  for (const card of byId("picks").children) card.setAttribute("aria-pressed", card.dataset.id === point.id);
-  for (const row of byId("points").tBodies[0].rows) row.setAttribute("aria-current", row.dataset.id === point.id);
+  for (const card of byId("picks").children)
+    card.setAttribute("aria-pressed", card.dataset.id === point.id);
+  for (const row of byId("points").tBodies[0].rows)
+    row.setAttribute("aria-current", row.dataset.id === point.id);
   showPoint();
   showLayers();
   markSensitivity();
@@ -30,21 +32,28 @@ function showHeader() {
   document.title = `${run.model}: bitfront report`;
   byId("model").textContent = run.model;
   const budgets = Object.entries(run.budgets).map(
-    ([figure, limit]) => `${FIGURES[figure].label.toLowerCase()} at most ${FIGURES[figure].format(limit)}`,
+    ([figure, limit]) =>
+      `${FIGURES[figure].label.toLowerCase()} at most ${FIGURES[figure].format(limit)}`,
   );
   const facts = [
     counted(run.points.length, "point"),
     counted(run.layers.length, "layer"),
     `searched on ${counted(run.search_samples, "sample")}, measured on ${exact(run.validation_samples)}`,
-    known(run.float_top1) && `float top-1 ${percent(run.float_top1)} ${margin(run.float_top1_margin)}`,
+    known(run.float_top1) &&
+      `float top-1 ${percent(run.float_top1)} ${margin(run.float_top1_margin)}`,
     ...budgets,
   ];
   byId("facts").textContent = facts.filter(Boolean).join(" · ");
   const cautions = [
     run.noisy && "There were too few validation samples to tell close points apart.",
-    run.none_usable && "Every point is far from the float model. Allow more memory or wider widths.",
+    run.none_usable &&
+      "Every point is far from the float model. Allow more memory or wider widths.",
   ];
-  byId("cautions").append(...cautions.filter(Boolean).map((text) => html("p", { class: "caution" }, text)));
+  byId("cautions").append(
+    ...cautions.filter(Boolean).map((text) => html("p", { class: "caution" }, text)),
+  );
+  // The search ranks tensors by nmse where the metric is a count of changed classes.
+  byId("cost-metric").textContent = run.metric === "top1" ? "nmse" : run.metric;
   byId("footer").textContent =
     `bitfront ${run.version} · figures are for one sample · ± is a 95% interval · model SHA-256 ${run.sha256}`;
 }
@@ -53,12 +62,19 @@ function showPicks() {
   const card = ({ label, id }) => {
     const point = pointById(id);
     const ratio = (run.float.total_memory / point.total_memory).toFixed(1);
-    const top1 = known(point.top1) ? ` · top-1 ${percent(point.top1)} ${margin(point.top1_margin)}` : "";
+    const top1 = known(point.top1)
+      ? ` · top-1 ${percent(point.top1)} ${margin(point.top1_margin)}`
+      : "";
     return html(
       "button",
       { class: "pick", type: "button", "data-id": id, click: () => choose(point) },
       html("span", { class: "label" }, label),
-      html("span", { class: "detail" }, html("strong", {}, bytes(point.total_memory)), " total memory"),
+      html(
+        "span",
+        { class: "detail" },
+        html("strong", {}, bytes(point.total_memory)),
+        " total memory",
+      ),
       html("span", { class: "detail" }, `${ratio}× smaller than float`),
       html("span", { class: "detail" }, `error ${small(point.error)}${top1}`),
     );
@@ -74,8 +90,17 @@ function showPoint() {
     const share = run.w8a8[key] ? chosen[key] / run.w8a8[key] : 0;
     return entry(
       label,
-      html("dd", { title: exact(chosen[key]) }, format(chosen[key]), html("small", {}, ` ${Math.round(100 * share)}% of W8A8`)),
-      html("dd", { class: "meter", "aria-hidden": true }, html("i", { style: `width:${100 * Math.min(share, 1)}%` })),
+      html(
+        "dd",
+        { title: exact(chosen[key]) },
+        format(chosen[key]),
+        html("small", {}, ` ${Math.round(100 * share)}% of W8A8`),
+      ),
+      html(
+        "dd",
+        { class: "meter", "aria-hidden": true },
+        html("i", { style: `width:${100 * Math.min(share, 1)}%` }),
+      ),
     );
   };
   byId("point-id").textContent = chosen.id;
@@ -107,7 +132,9 @@ function drawColumns(chart, scale, items) {
   items.forEach(({ value, text, strong }, i) => {
     const [x, y] = [chart.left + (i + 0.5) * pitch - width / 2, scale.at(value)];
     const shape = { x, y, width, height: chart.bottom - y, "shape-rendering": edges };
-    chart.root.append(svg("rect", { class: strong ? "column strong" : "column", ...shape, ...tip(text) }));
+    chart.root.append(
+      svg("rect", { class: strong ? "column strong" : "column", ...shape, ...tip(text) }),
+    );
   });
   return (index) => chart.left + index * pitch;
 }
@@ -133,7 +160,10 @@ function drawWidths(id, list) {
 }
 
 const stageBytes = (stage, widthOf) =>
-  stage.terms.reduce((bits, [site, elements]) => bits + elements * widthOf(site), stage.fixed_bits) / 8;
+  stage.terms.reduce(
+    (bits, [site, elements]) => bits + elements * widthOf(site),
+    stage.fixed_bits,
+  ) / 8;
 
 function showPeak(stage) {
   const name = (text) => html("span", { class: "name" }, text);
@@ -141,9 +171,17 @@ function showPeak(stage) {
     .map(([site, elements]) => [sites[site].name, (elements * chosen.plan[site]) / 8])
     .concat(stage.fixed_bits ? [["unquantized tensors", stage.fixed_bits / 8]] : [])
     .sort((a, b) => b[1] - a[1]);
-  const listed = held.slice(0, 4).flatMap(([text, size], i) => [i ? ", " : "", name(text), ` (${bytes(size)})`]);
+  const listed = held
+    .slice(0, 4)
+    .flatMap(([text, size], i) => [i ? ", " : "", name(text), ` (${bytes(size)})`]);
   const rest = held.length > 4 ? ` and ${held.length - 4} more.` : ".";
-  byId("peak").replaceChildren("The peak is at ", name(stage.name), ", which holds ", ...listed, rest);
+  byId("peak").replaceChildren(
+    "The peak is at ",
+    name(stage.name),
+    ", which holds ",
+    ...listed,
+    rest,
+  );
 }
 
 function drawMemory() {
@@ -156,19 +194,38 @@ function drawMemory() {
   const hasBudget = budget <= 2 * highest;
   const label = `Activation memory, with a peak of ${bytes(sizes[peak])}`;
   const chart = startChart("memory", 210, [22, 4, 22, 56], { role: "img", "aria-label": label });
-  const scale = linearScale(0, Math.max(highest, hasBudget ? budget : 0) * 1.03, chart.bottom, chart.top, 4);
+  const scale = linearScale(
+    0,
+    Math.max(highest, hasBudget ? budget : 0) * 1.03,
+    chart.bottom,
+    chart.top,
+    4,
+  );
   drawLevels(chart, scale, bytes);
-  const column = (stage, i) => ({ value: sizes[i], strong: i === peak, text: `${stage.name}\n${exact(sizes[i])} bytes` });
+  const column = (stage, i) => ({
+    value: sizes[i],
+    strong: i === peak,
+    text: `${stage.name}\n${exact(sizes[i])} bytes`,
+  });
   const edge = drawColumns(chart, scale, run.stages.map(column));
-  const outline = uniform.map((size, i) => `${i ? "V" : `M${edge(0)} `}${scale.at(size)}H${edge(i + 1)}`);
+  const outline = uniform.map(
+    (size, i) => `${i ? "V" : `M${edge(0)} `}${scale.at(size)}H${edge(i + 1)}`,
+  );
   const [x, y] = [edge(peak + 0.5), scale.at(sizes[peak])];
   chart.root.append(svg("path", { class: "reference", d: outline.join("") }));
-  if (hasBudget) chart.root.append(svg("path", { class: "budget", d: `M${chart.left} ${scale.at(budget)}H${chart.right}` }));
+  if (hasBudget)
+    chart.root.append(
+      svg("path", { class: "budget", d: `M${chart.left} ${scale.at(budget)}H${chart.right}` }),
+    );
   chart.root.append(
     svg("path", { class: "marker", d: `M${x} ${y - 2}l-5 -9h10z` }),
     callout(chart, x, y - 5, `peak ${bytes(sizes[peak])}`),
     svg("text", { x: chart.left, y: chart.bottom + 16 }, "first operator"),
-    svg("text", { x: chart.right, y: chart.bottom + 16, "text-anchor": "end" }, `last of ${sizes.length}`),
+    svg(
+      "text",
+      { x: chart.right, y: chart.bottom + 16, "text-anchor": "end" },
+      `last of ${sizes.length}`,
+    ),
   );
   drawLegend("memory-legend", [
     [svg("rect", { class: "column", x: 3, y: 1, width: 10, height: 12 }), "this point"],
@@ -184,13 +241,19 @@ function fillTable(id, headings, rows) {
 
 const heading = (text, kind = null) => html("th", { scope: "col", class: kind }, text);
 const breakable = (name) => name.split(/(?=\/)/).flatMap((part) => [part, html("wbr")]);
-const nameCell = (name, title = null) => html("th", { scope: "row", class: "name", title }, breakable(name));
+const nameCell = (name, title = null) =>
+  html("th", { scope: "row", class: "name", title }, breakable(name));
 const matchesFilter = ({ name }) => name.toLowerCase().includes(byId("filter").value.toLowerCase());
 
 function showLayers() {
   const width = (site) => {
     const bits = site < 0 ? FLOAT_BITS : chosen.plan[site];
-    return html("td", { class: "width left" }, html("i", { style: `width:${5 * widthRank(bits)}px` }), widthName(bits));
+    return html(
+      "td",
+      { class: "width left" },
+      html("i", { style: `width:${5 * widthRank(bits)}px` }),
+      widthName(bits),
+    );
   };
   const row = (layer) => {
     const weights = tensors.weights[layer.second];
@@ -205,15 +268,27 @@ function showLayers() {
     );
   };
   const left = ["Layer", "Weight bits", "Input bits"].map((text) => heading(text, "left"));
-  fillTable("layers", [...left, heading("Size"), heading("MACs")], run.layers.filter(matchesFilter).map(row));
+  fillTable(
+    "layers",
+    [...left, heading("Size"), heading("MACs")],
+    run.layers.filter(matchesFilter).map(row),
+  );
 }
 
 // From pale yellow to dark blue. Lightness falls all the way, so it reads without colour too.
 function heatStyle(share) {
-  const stops = [[255, 252, 224], [190, 228, 190], [96, 186, 196], [30, 98, 160], [14, 32, 90]];
+  const stops = [
+    [255, 252, 224],
+    [190, 228, 190],
+    [96, 186, 196],
+    [30, 98, 160],
+    [14, 32, 90],
+  ];
   const position = Math.max(0, Math.min(share, 1)) * (stops.length - 1);
   const first = Math.min(Math.floor(position), stops.length - 2);
-  const colour = stops[first].map((from, i) => Math.round(from + (stops[first + 1][i] - from) * (position - first)));
+  const colour = stops[first].map((from, i) =>
+    Math.round(from + (stops[first + 1][i] - from) * (position - first)),
+  );
   return `background:rgb(${colour});color:${share > 0.66 ? "#fff" : "#000"}`;
 }
 
@@ -230,9 +305,19 @@ function showSensitivity() {
     if (!known(cost)) return html("td");
     const style = heatStyle(cost > 0 ? 1 + Math.log10(cost / worst) / HEAT_DECADES : 0);
     const text = cost > 0 && cost < 1e-3 ? cost.toExponential(0) : small(cost, 2);
-    return html("td", { style, title: small(cost), "data-site": site.index, "data-bits": bits }, text);
+    return html(
+      "td",
+      { style, title: small(cost), "data-site": site.index, "data-bits": bits },
+      text,
+    );
   };
-  const row = (site) => html("tr", {}, nameCell(site.name), widths.map((bits) => cell(site, bits)));
+  const row = (site) =>
+    html(
+      "tr",
+      {},
+      nameCell(site.name),
+      widths.map((bits) => cell(site, bits)),
+    );
   const headings = widths.map((bits) => heading(bits === FLOAT_BITS ? "float" : `${bits} bits`));
   fillTable("sensitivity", [heading("Tensor"), ...headings], shown.map(row));
   markSensitivity();
@@ -253,7 +338,8 @@ function showSortable(id, items, title, startRow) {
     ["activation_bits", "Mean activation bits", fixed],
     ...Object.entries(FIGURES).map(([key, { label, format }]) => [key, label, format]),
   ].filter(([key]) => items.some((item) => known(item[key])));
-  const cells = (item) => columns.map(([key, , format]) => html("td", {}, known(item[key]) ? format(item[key]) : ""));
+  const cells = (item) =>
+    columns.map(([key, , format]) => html("td", {}, known(item[key]) ? format(item[key]) : ""));
   const rows = items.map((item) => ({ item, row: fill(startRow(item), {}, cells(item)) }));
   const sortable = ([key, label]) => {
     const cell = heading(html("button", { type: "button", click: sort }, label));
@@ -266,7 +352,11 @@ function showSortable(id, items, title, startRow) {
     }
     return cell;
   };
-  fillTable(id, [heading(title), ...columns.map(sortable)], rows.map(({ row }) => row));
+  fillTable(
+    id,
+    [heading(title), ...columns.map(sortable)],
+    rows.map(({ row }) => row),
+  );
 }
 
 function showTables() {
