@@ -173,8 +173,8 @@ typedef enum {
     AS_WRITTEN,
     FUSABLE,      /* integer kernels compute what the point does */
     FENCE_BOTH,   /* float weights or biases would be quantized, or scales misread */
-    FENCE_WEIGHT, /* MatMulNBits would round the input to 8 bits, as coarse as the weights */
-    ROUNDS_INPUT, /* the same, but it is slight beside 4-bit weights, and much faster */
+    FENCE_WEIGHT, /* the kernel that would be chosen is inexact, or fails */
+    ROUNDS_INPUT, /* it is slightly inexact, but much faster, so the user is told */
 } treatment;
 
 static treatment choose_treatment(const bf_export_source *source, const bf_layer *layer)
@@ -188,19 +188,27 @@ static treatment choose_treatment(const bf_export_source *source, const bf_layer
         return input <= 8 && weight <= 8 ? FUSABLE : AS_WRITTEN;
     if (!layer->linear || weight == BF_FLOAT_BITS)
         return FENCE_BOTH;
-    bool integer_bias = bf_export_has_integer_bias(source, layer);
-    if (integer_bias && input <= 8 && weight <= 8)
-        return weight > 4 ? FUSABLE : AS_WRITTEN;
-    if (weight > 8 || !(bf_node_is(node, "MatMul") || bf_node_is(node, "Gemm")))
+    if (weight > 8)
         return AS_WRITTEN;
-    return weight > 4 ? FENCE_WEIGHT : input > 8 ? ROUNDS_INPUT : AS_WRITTEN;
+    bool is_matrix = bf_node_is(node, "MatMul") || bf_node_is(node, "Gemm");
+    /* MatMulNBits rounds a wide input to 8 bits. That is slight only beside 4-bit weights. */
+    if (input > 8 || !bf_export_has_integer_bias(source, layer))
+        return !is_matrix || (weight <= 4 && input <= 8) ? AS_WRITTEN
+               : weight > 4                              ? FENCE_WEIGHT
+                                                         : ROUNDS_INPUT;
+    if (weight <= 4)
+        return AS_WRITTEN;
+    /* QLinearConv refuses to run with zero points that differ by channel. */
+    const bf_style *style = &source->net->sites[layer->weight].style;
+    return is_matrix || style->symmetric || style->per_tensor ? FUSABLE : FENCE_WEIGHT;
 }
 
 static void restate_grids(bf_decoration *d)
 {
     const bf_net *net = d->source->net;
     bf_uses *uses;
-    if ((d->status = bf_graph_uses(net->graph, &d->scratch, &uses, d->err)) != BF_OK)
+    if (d->status != BF_OK ||
+        (d->status = bf_graph_uses(net->graph, &d->scratch, &uses, d->err)) != BF_OK)
         return;
     for (const bf_layer *layer = net->layers; layer < net->layers + net->layer_count; layer++)
         for (int i = 0; i < 2 && choose_treatment(d->source, layer) == FUSABLE; i++)
@@ -222,6 +230,25 @@ static void add_fences(bf_decoration *d)
         if (bf_node_is(&net->graph->nodes[i], "Softmax") &&
             bf_export_bits(d->source, net->graph->nodes[i].outputs[0]) <= 8)
             fence(d, i, 0);
+}
+
+/* ONNX Runtime aborts on a quantized tensor's Transpose that leaves its order to the default. */
+static void spell_out_transposes(bf_decoration *d)
+{
+    const bf_graph *ran = d->source->net->graph;
+    for (int i = 0; i < ran->node_count && d->status == BF_OK; i++) {
+        const bf_node *node = &ran->nodes[i];
+        if (!bf_node_is(node, "Transpose") || d->node_of[i] == BF_NONE ||
+            bf_node_attr(node, "perm", BF_ATTR_INTS))
+            continue;
+        int rank = ran->values[node->inputs[0]].tensor.shape.rank;
+        int64_t order[BF_MAX_RANK];
+        for (int axis = 0; axis < rank; axis++)
+            order[axis] = rank - 1 - axis;
+        bf_attr perm = {.name = "perm", .type = BF_ATTR_INTS, .count = rank, .ints = order};
+        if (rank > 0)
+            d->status = bf_graph_set_attr(d->graph, d->node_of[i], &perm, d->err);
+    }
 }
 
 static void mention_runtime_settings(const bf_decoration *d)
@@ -249,6 +276,7 @@ static void finish(bf_decoration *d)
 {
     restate_grids(d);
     add_fences(d);
+    spell_out_transposes(d);
     mention_runtime_settings(d);
 }
 

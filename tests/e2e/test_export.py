@@ -1,0 +1,168 @@
+"""QDQ exports of generated models, against ONNX Runtime with its optimisations on and off."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from export_models import MODELS, write_model
+from exported import (
+    before_softmax,
+    export_checked,
+    mean_nmse,
+    points_of,
+    run,
+    spread,
+    stock_session,
+)
+from onnx import TensorProto, numpy_helper
+from support import bitfront, bitfront_json
+
+UNIFORM = [(8, 8), (5, 3), (2, 4), (4, 8), (8, 16), (16, 8), (16, 16), (32, 4), (8, 32), (3, 32)]
+
+
+class Search:
+    def __init__(self, folder, name, *options, rules=None):
+        self.model, self.data = write_model(name, folder)
+        self.folder = folder / "run"
+        if rules:
+            (folder / "config.json").write_text(json.dumps({"rules": rules}))
+            options += ("--config", folder / "config.json")
+        bitfront(
+            "search", self.model, "--data", self.data, "-o", self.folder, "--threads", 1, *options
+        )
+        self.points = points_of(self.folder)
+        self.original = onnx.load(self.model)
+
+    def assert_behaves_as_eval(self, point):
+        samples = np.load(self.data)
+        exported = export_checked(self.folder, point)
+        assert exported.graph.input == self.original.graph.input
+        assert exported.graph.output == self.original.graph.output
+        chosen = ("--run", self.folder, "--point", point["id"])
+        expected = bitfront_json("eval", self.model, "--data", self.data, *chosen)["error"]
+        references = run(before_softmax(self.original), samples)
+        # A float16 model's own rounding is an error that no point is charged with.
+        noise = 1e-6 if samples.dtype == np.float16 else 1e-10
+        for optimised in (False, True):
+            error = mean_nmse(references, run(before_softmax(exported), samples, optimised))
+            assert error == pytest.approx(expected, rel=0.05, abs=noise), (optimised, point)
+        return exported
+
+
+def uniform(folder, name, weight_bits, activation_bits, rules=None):
+    widths = ("--weight-bits", weight_bits, "--activation-bits", activation_bits)
+    search = Search(folder, name, *widths, "--no-refit", rules=rules)
+    assert len(search.points) == 1
+    return search
+
+
+def constants_of(model):
+    return {tensor.name: tensor for tensor in model.graph.initializer}
+
+
+def dequantized_inputs(model, layer, operand):
+    """The initializers of the DequantizeLinear that feeds an operand, with that node."""
+    producers = {name: node for node in model.graph.node for name in node.output}
+    (node,) = (node for node in model.graph.node if node.name == layer)
+    source = producers[node.input[operand]]
+    while source.op_type != "DequantizeLinear":
+        source = producers[source.input[0]]
+    return [constants_of(model).get(name) for name in source.input], source
+
+
+@pytest.mark.parametrize(("weight_bits", "activation_bits"), UNIFORM)
+@pytest.mark.parametrize("name", MODELS)
+def test_uniform_widths_behave_as_eval(tmp_path, name, weight_bits, activation_bits):
+    search = uniform(tmp_path, name, weight_bits, activation_bits)
+    search.assert_behaves_as_eval(search.points[0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_mixed_and_refitted_points_behave_as_eval(tmp_path, name):
+    widths = ("--weight-bits", "3,8,16,32", "--activation-bits", "4,8,16,32")
+    search = Search(tmp_path, name, *widths, "--points", 4)
+    for point in spread(search.points, 10):
+        exported = search.assert_behaves_as_eval(point)
+        properties = {entry.key: entry.value for entry in exported.metadata_props}
+        assert json.loads(properties["bitfront.widths"]) == {
+            "weights": point["weights"],
+            "activations": point["activations"],
+        }
+
+
+STYLES = {
+    "asymmetric": {"weights": {"symmetric": False}},
+    "per_tensor": {"weights": {"granularity": "tensor"}, "activations": {"symmetric": True}},
+    "groups": {"weights": {"group_size": 12, "symmetric": False}},
+}
+
+
+@pytest.mark.parametrize("widths", [(4, 8), (8, 8), (3, 32)], ids=str)
+@pytest.mark.parametrize("name", ["residual", "dense", "tied"])
+@pytest.mark.parametrize("style", STYLES)
+def test_styles_behave_as_eval(tmp_path, style, name, widths):
+    search = uniform(tmp_path, name, *widths, rules=[STYLES[style]])
+    exported = search.assert_behaves_as_eval(search.points[0])
+    layer = {"residual": "dense", "dense": "dense1", "tied": "unembed"}[name]
+    (codes, scales, zeros), _ = dequantized_inputs(exported, layer, 1)
+    assert len(scales.dims) == {"asymmetric": 1, "per_tensor": 0, "groups": 2}[style]
+    assert (zeros.dims, zeros.data_type) == (scales.dims, codes.data_type)
+    assert numpy_helper.to_array(zeros).astype(int).any() == (style != "per_tensor")
+
+
+def test_a_layer_left_float_keeps_its_weight_and_bias(tmp_path):
+    search = uniform(tmp_path, "dense", 8, 8, rules=[{"name": "dense2", "weights": {"bits": 32}}])
+    exported = search.assert_behaves_as_eval(search.points[0])
+    stock_session(exported, saved=tmp_path / "optimised.onnx")
+    original = constants_of(search.original)
+    for model in (exported, onnx.load(tmp_path / "optimised.onnx")):
+        (layer,) = (node for node in model.graph.node if "w2" in node.input)
+        for given, name in zip(layer.input[1:], ("w2", "b2"), strict=True):
+            kept = numpy_helper.to_array(constants_of(model)[given])
+            assert np.array_equal(kept.ravel(), numpy_helper.to_array(original[name]).ravel())
+
+
+@pytest.mark.parametrize(
+    ("bits", "container", "stored_bits"),
+    [
+        (2, TensorProto.INT4, 4),
+        (4, TensorProto.INT4, 4),
+        (5, TensorProto.INT8, 8),
+        (16, TensorProto.INT16, 16),
+    ],
+)
+def test_a_shared_weight_is_stored_once_in_its_container(tmp_path, bits, container, stored_bits):
+    search = uniform(tmp_path, "tied", bits, 8)
+    said = bitfront("export", search.folder, "-o", tmp_path / "q.onnx").stdout
+    tensors = onnx.load(tmp_path / "q.onnx").graph.initializer
+    (table,) = (tensor for tensor in tensors if np.prod(tensor.dims) == 40 * 16)
+    assert table.data_type == container
+    codes = numpy_helper.to_array(table).astype(int)
+    assert -(2 ** (bits - 1)) <= codes.min() and codes.max() < 2 ** (bits - 1)
+    (line,) = (line for line in said.splitlines() if "as stored" in line)
+    assert line.split()[-2].replace(",", "") == str((40 * 16 + 5 * 4) * stored_bits // 8)
+
+
+def test_every_layer_gets_an_integer_bias_and_runs_fused(tmp_path):
+    search = uniform(tmp_path, "residual", 8, 8)
+    exported = export_checked(search.folder, search.points[0])
+    for layer in ("conv1", "conv2", "conv3", "dense"):
+        scales = [
+            numpy_helper.to_array(dequantized_inputs(exported, layer, operand)[0][1])
+            for operand in range(3)
+        ]
+        assert np.array_equal(scales[0] * scales[1], scales[2])
+        assert dequantized_inputs(exported, layer, 2)[0][0].data_type == TensorProto.INT32
+    names = [node.name for node in exported.graph.node]
+    assert all(names) and len(set(names)) == len(names)
+    stock_session(exported, saved=tmp_path / "optimised.onnx")
+    types = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+    assert (types.count("QLinearConv"), types.count("QGemm")) == (3, 1)
+
+
+@pytest.mark.parametrize(("activation_bits", "mentioned"), [(32, True), (8, False)])
+def test_the_accuracy_level_is_mentioned_where_it_applies(tmp_path, activation_bits, mentioned):
+    search = uniform(tmp_path, "attention", 4, activation_bits)
+    said = bitfront("export", search.folder, "-o", tmp_path / "q.onnx").stderr
+    assert ("qdq_matmulnbits_accuracy_level" in said) == mentioned
