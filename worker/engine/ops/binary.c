@@ -1,4 +1,5 @@
 /* Operators whose inputs broadcast: arithmetic, comparison, logic and Where. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -218,6 +219,7 @@ static bf_status combine(const bf_apply *c, const loops *all, const bf_tensor *l
     row_fn *row = left->dtype == BF_FLOAT   ? all->floats
                   : left->dtype == BF_INT64 ? all->integers
                                             : all->booleans;
+    assert(row); /* the letters of the inputs admit no other type */
     broadcast b = {.operands = {*left, *right}};
     BF_TRY(start_broadcast(c, &b, 2, result));
     size_t size = bf_dtype_size(left->dtype), bytes = b.length * bf_dtype_size(result->dtype);

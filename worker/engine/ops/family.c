@@ -21,7 +21,7 @@ bf_status bf_apply_attr_list(const bf_apply *c, const char *name, bf_list *list)
     BF_REQUIRE(c, list->count <= BF_MAX_RANK,
                "%s lists %d values, but tensors have at most %d axes", name, list->count,
                BF_MAX_RANK);
-    for (int i = 0; i < list->count; i++)
+    for (int i = 0; attr && i < list->count; i++)
         list->at[i] = attr->ints[i];
     return BF_OK;
 }

@@ -1,4 +1,5 @@
 /* Softmax and the normalisations. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -282,6 +283,7 @@ static bf_status normalise_groups(const bf_apply *c, size_t members)
     size_t channels = bf_length(&c->in[1]), n = bf_extent_of(&c->in[0], 2, c->in[0].shape.rank);
     const float *x = c->in[0].data, *scale = c->in[1].data, *bias = c->in[2].data;
     float *y = c->out[0].data, epsilon = read_epsilon(c);
+    assert(channels > 0);
     for (size_t plane = 0, planes = bf_extent_of(&c->in[0], 0, 2); plane < planes;) {
         centre(k, members * n, x + plane * n, y);
         float factor = inverse_rms(k, members * n, y, epsilon);

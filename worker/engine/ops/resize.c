@@ -307,6 +307,8 @@ static bool picks_elements(const bf_graph *graph, const bf_node *node)
 
 const bf_op bf_ops_resize[] = {
     BF_OP("Resize", BF_OP_OTHER, "Vrrc", resize_shape, run_resize, .rearranges = picks_elements,
-          .note = "Integers and booleans only in nearest mode"),
+          .note =
+              "Integers and booleans only in nearest mode. With `align_corners` and `scales` it "
+              "uses the unrounded output length, as the node tests do; ONNX Runtime rounds it"),
     {0},
 };

@@ -1,4 +1,5 @@
 /* Operators that map each element of one input: activations, functions and casts. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -173,6 +174,7 @@ static bf_status map(const bf_apply *c, const function *f)
 {
     size_t n = bf_length(&c->in[0]);
     if (c->in[0].dtype == BF_INT64) {
+        assert(f->integer);
         const int64_t *x = c->in[0].data;
         int64_t *y = c->out[0].data;
         for (size_t i = 0; i < n; i++)

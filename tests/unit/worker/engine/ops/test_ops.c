@@ -73,7 +73,7 @@ static bf_shape odd_shape(trial *t, int input)
     case 1:
         return (bf_shape){0};
     case 2:
-        return (bf_shape){1, {rank * (1 + below(t, 2))}};
+        return (bf_shape){1, {(int64_t)rank * (1 + below(t, 2))}};
     case 3:
         return (bf_shape){1, {rank > 1 ? shape.dims[1] : 2}};
     case 4:
