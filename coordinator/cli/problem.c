@@ -94,7 +94,8 @@ void bf_problem_close(bf_problem *problem)
     *problem = (bf_problem){0};
 }
 
-static bf_status identify(bf_problem *problem, bf_arena *arena, bf_subject *out, bf_error *err)
+static bf_status identify(bf_problem *problem, const volatile sig_atomic_t *interrupted,
+                          bf_arena *arena, bf_subject *out, bf_error *err)
 {
     const bf_data_args *args = problem->data_args;
     out->model_name = basename(problem->path);
@@ -102,7 +103,7 @@ static bf_status identify(bf_problem *problem, bf_arena *arena, bf_subject *out,
         return BF_NO_MEMORY(err);
     BF_TRY(bf_model_identify(problem->path, &out->model, err));
     return bf_data_identify(problem->data, problem->net, (size_t)args->samples, problem->log,
-                            &out->data, err);
+                            interrupted, &out->data, err);
 }
 
 /* So that `eval` finds the file from another folder. Anything else stays as it is. */
@@ -161,7 +162,7 @@ bf_status bf_problem_search(bf_problem *problem, const bf_search_request *reques
         bf_data_require_finite(problem->validation);
     const volatile sig_atomic_t *interrupted = bf_program_catch_signals();
     bf_subject subject;
-    BF_TRY(identify(problem, &run->arena, &subject, err));
+    BF_TRY(identify(problem, interrupted, &run->arena, &subject, err));
     BF_TRY(bf_run_claim(request->folder, &subject, run, err));
     bf_status status =
         *interrupted ? BF_STOPPED : search_and_record(problem, request, interrupted, run, err);

@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/cli/program.h"
 #include "common/wire/message.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/problem.h"
@@ -36,6 +37,7 @@ static bf_status search(const search_args *args, const bf_call *call, bf_problem
     if (args->time_limit > 0)
         request.options.deadline = bf_clock_now() + args->time_limit;
     BF_TRY(check_cluster(&request, err));
+    bf_program_catch_signals(); /* one that comes while the model loads is noticed after that */
     BF_TRY(bf_problem_load(problem, call, err));
     BF_TRY(bf_problem_open_data(problem, &args->data, err));
     BF_TRY(bf_problem_place(problem, &args->space, err));

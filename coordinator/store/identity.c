@@ -49,15 +49,18 @@ static bf_status hash_sample(bf_data *data, const bf_net *net, size_t index, bf_
 }
 
 bf_status bf_data_identify(bf_data *data, const bf_net *net, size_t used, const bf_log *log,
-                           bf_data_identity *out, bf_error *err)
+                           const volatile sig_atomic_t *interrupted, bf_data_identity *out,
+                           bf_error *err)
 {
     uint64_t count = bf_data_count(data);
     size_t stride = BF_CEIL_DIV(count, SPREAD_SAMPLES);
     *out = (bf_data_identity){.has_whole = used == 0 || count <= BF_MAX(used, (size_t)LARGE_SET)};
     chain(&out->spread, &count, sizeof count);
     for (size_t i = 0; i < count; i += out->has_whole ? 1 : stride) {
+        if (*interrupted)
+            return BF_FAIL(err, BF_STOPPED, "interrupted");
         bf_hash sample;
-        bf_log_progress(log, "reading the samples", i, count);
+        bf_log_progress(log, "checking the data", i, count);
         BF_TRY(hash_sample(data, net, i, &sample, err));
         chain(&out->whole, &sample, sizeof sample);
         if (i % stride == 0)

@@ -2,6 +2,8 @@
 #ifndef BF_IDENTITY_H
 #define BF_IDENTITY_H
 
+#include <signal.h>
+
 #include "common/base/hash.h"
 #include "coordinator/data/data.h"
 
@@ -22,7 +24,8 @@ bool bf_model_identity_equal(const bf_model_identity *a, const bf_model_identity
 
 /* Reads every sample, unless the search is to use only `used` (0 for all) of a large set. */
 bf_status bf_data_identify(bf_data *data, const bf_net *net, size_t used, const bf_log *log,
-                           bf_data_identity *out, bf_error *err);
+                           const volatile sig_atomic_t *interrupted, bf_data_identity *out,
+                           bf_error *err);
 bool bf_data_identity_equal(const bf_data_identity *a, const bf_data_identity *b);
 
 #endif

@@ -16,12 +16,12 @@ test:
 	@$(SETUP) build test deb $(if $(VENV),python)
 	@$(MAKE) $(AFTER_SETUP) run-tests
 
-run-tests: all $(BUILD)/unit-tests $(VENV)
+run-tests: all manual $(BUILD)/unit-tests $(VENV)
 	$(BUILD)/unit-tests
 	BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_OPTIONS)
 
 # The end-to-end tests alone, such as `make e2e PYTEST_OPTIONS='-k labels'`.
-e2e: all $(VENV)
+e2e: all manual $(VENV)
 	BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST_OPTIONS)
 
 SANITIZE = -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all

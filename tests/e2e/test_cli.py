@@ -288,7 +288,8 @@ def test_a_signal_stops_cleanly_and_the_search_resumes(case, tmp_path, number):
     # Without workers it waits, so the signal cannot come too late.
     command += ["--threads=0", "--listen=tcp://127.0.0.1:*", f"--secret-file={tmp_path}/secret"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while (line := process.stderr.readline()) and not line.startswith("reading"):
+        # The first other line comes once the run exists.
+        while process.stderr.readline().startswith("checking the data"):
             pass
         process.send_signal(number)
         assert "the same command resumes" in process.stderr.read()

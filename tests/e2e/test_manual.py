@@ -1,19 +1,12 @@
 """The man pages and bash completion that `make manual` generates."""
 
-import os
 import re
 import subprocess
 
 import pytest
-from support import BUILD, ROOT, bitfront
+from support import BUILD, bitfront
 
 SHARE = BUILD / "share"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def manual():
-    build = os.environ.get("BUILD", "build")
-    subprocess.run(["make", "-s", f"BUILD={build}", "manual"], cwd=ROOT, check=True)
 
 
 def complete(line):

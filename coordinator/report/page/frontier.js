@@ -164,6 +164,7 @@ function drawFrontier(chosen) {
   }
   drawBaselines(plot, baselines);
   drawPoints(plot, points, chosen);
+  chart.root.append(...chart.root.querySelectorAll(".callout")); // labels go above the marks
 
   const dot = (kind) => svg("circle", { class: kind, cx: 8, cy: 7, r: 4.5 });
   drawLegend("frontier-legend", [
