@@ -216,9 +216,9 @@ LAYERS = {
         17,
         DENSE,
         """m = MatMul(x, w) f = ConstantOfShape <value = float[1] {0.5}> (s) p = Mul(m, f)
-        y = ReduceMean <axes = [0], keepdims = 0> (p)""",
+        y = ReduceMax <axes = [0], keepdims = 0> (p)""",
         {"w": [5, 4], "s": ints(4096, 1, 4)},
-        "MatMul ConstantOfShape Mul ReduceMean",
+        "MatMul ConstantOfShape Mul ReduceMax",
     ),
     "copies_of_an_output": Case(
         17,
@@ -337,7 +337,7 @@ TAILS = {
             y = Loop (n, yes) <body = b (int64 i, bool go) => (bool again, float[1] o) {
                 again = Identity(go)
                 row = Gather(other, i) top = Gather(best, i)
-                mean = ReduceMean <axes = [0]> (row) o = Add(mean, top) }>""",
+                mean = ReduceMean <axes = [0]> (row) size = Abs(mean) high = Abs(top) o = Add(size, high) }>""",
             {"w": [5, 4], "v": [5, 3], "one": ints(1), "yes": np.array(True)},
         ),
         ["scores", "other"],
