@@ -219,6 +219,33 @@ bf_status bf_graph_set_input(bf_graph *graph, int node, int index, int value, bf
     return BF_OK;
 }
 
+static bool is_listed(int count, const int *values, int value)
+{
+    for (int i = 0; i < count; i++) {
+        if (values[i] == value)
+            return true;
+    }
+    return false;
+}
+
+bf_status bf_graph_recapture(bf_graph *graph, int from, int to, bf_error *err)
+{
+    if (is_listed(graph->input_count, graph->inputs, from) ||
+        is_listed(graph->output_count, graph->outputs, from))
+        return BF_OK;
+    for (int n = 0; n < graph->node_count; n++) {
+        for (int i = 0; i < graph->nodes[n].capture_count; i++) {
+            if (graph->nodes[n].captures[i] == from)
+                graph->nodes[n].captures[i] = to;
+        }
+    }
+    const char *name = graph->values[from].name;
+    graph->values[from].name = graph->values[to].name;
+    graph->values[to].name = name;
+    BF_TRY(bf_names_set(&graph->extras->values, &graph->arena, name, to, err));
+    return bf_names_set(&graph->extras->values, &graph->arena, graph->values[from].name, from, err);
+}
+
 bf_status bf_graph_import(bf_graph *graph, const char *domain, int version, bf_error *err)
 {
     assert(domain[0]);

@@ -182,6 +182,17 @@ static void replace_inputs(bf_node *node, const int *replacements, int count)
             node->inputs[i] = replacements[node->inputs[i]];
 }
 
+static bf_status replace_captures(bf_decoration *d, int node, const int *replacements, int count)
+{
+    const bf_node *owner = &d->graph->nodes[node];
+    for (int i = 0; i < owner->capture_count; i++) {
+        int value = owner->captures[i];
+        if (value < count && replacements[value] != value)
+            BF_TRY(bf_graph_recapture(d->graph, value, replacements[value], d->err));
+    }
+    return BF_OK;
+}
+
 /* Every reader of an activation gets the quantized one. Of a weight's readers, those that the
  * engine never ran, such as a tail's, keep the float one, as they did when the point was measured.
  */
@@ -199,8 +210,10 @@ static bf_status quantize_sites(bf_decoration *d, bf_arena *arena)
             replacements[value] = d->spelling->activation(d, site, value);
     }
     BF_TRY(d->status);
-    for (int i = 0; i < node_count; i++)
+    for (int i = 0; i < node_count; i++) {
         replace_inputs(&d->graph->nodes[i], replacements, value_count);
+        BF_TRY(replace_captures(d, i, replacements, value_count));
+    }
 
     for (int site = 0; site < net->space.weight_count; site++) {
         int value = net->sites[site].value;

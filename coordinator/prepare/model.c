@@ -180,7 +180,7 @@ static bf_status check_branches(const bf_graph *portable, bf_graph *graph, bf_er
     for (int n = 0; n < graph->node_count; n++) {
         const bf_node *node = &graph->nodes[n];
         int output = node->outputs[0];
-        if (output == BF_NONE || bf_op_find(node)->kind == BF_OP_MOVE)
+        if (output == BF_NONE || bf_op_rearranges(graph, node))
             continue;
         int maker = output < portable->value_count ? uses[output].producer : BF_NONE;
         if (maker == BF_NONE ||

@@ -256,14 +256,13 @@ STRUCTURE = {
         "(float[N,T,5] x) => (float[N,?,4] y)",
         """m = MatMul(x, w) s = Shape(m) t = Gather(s, one) single = Equal(t, one)
         k = If (single) <
-            then_branch = a () => (float[N,?,4] o) { o = Identity(m) },
-            else_branch = b () => (float[N,?,4] o) {
+            then_branch = a () => (float[N,?,3] o) { p, o = Split <axis = 2, split = [1, 3]> (m) },
+            else_branch = b () => (float[N,?,3] o) {
                 from = Constant <value = int64[1] {1}> ()
                 p, q = Split <axis = 2, split = [1, 3]> (m)
-                j = Concat <axis = 2> (q, p)
-                o = Slice(j, from, end, from) }>
-        y = MatMul(k, v)""",
-        {"w": [5, 4], "v": [4, 4], "one": np.int64(1), "end": ints(99)},
+                o = Slice(q, from, end, from) }>
+        t2 = Tanh(k) y = MatMul(t2, v)""",
+        {"w": [5, 4], "v": [3, 4], "one": np.int64(1), "end": ints(99)},
     ),
     "local_functions": Case(
         18,
@@ -337,7 +336,8 @@ TAILS = {
             y = Loop (n, yes) <body = b (int64 i, bool go) => (bool again, float[1] o) {
                 again = Identity(go)
                 row = Gather(other, i) top = Gather(best, i)
-                mean = ReduceMean <axes = [0]> (row) size = Abs(mean) high = Abs(top) o = Add(size, high) }>""",
+                mean = ReduceMean <axes = [0]> (row)
+                size = Abs(mean) high = Abs(top) o = Add(size, high) }>""",
             {"w": [5, 4], "v": [5, 3], "one": ints(1), "yes": np.array(True)},
         ),
         ["scores", "other"],
@@ -353,7 +353,7 @@ def samples(model, count, length=7):
         kind = given.type.tensor_type
         shape = [count, *(dim.dim_value or length for dim in kind.shape.dim[1:])]
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
-        feed[given.name] = rng.normal(size=shape).astype(dtype)
+        feed[given.name] = rng.uniform(-2, 2, shape).astype(dtype)
     return feed
 
 
