@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
+from export_models import write_model
 from support import bitfront, nmse
 
 SATURATES = platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
@@ -35,7 +36,8 @@ def before_softmax(model):
         node = producers[output.name]
         if node.op_type == "Softmax":
             output.name = node.input[0]
-            output.type.tensor_type.ClearField("shape")
+            for described in [v for v in copy.graph.value_info if v.name == output.name]:
+                copy.graph.value_info.remove(described)
     return copy
 
 
@@ -72,3 +74,26 @@ def export_checked(folder, point):
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
     return model
+
+
+class Search:
+    """A finished search of one of the generated models."""
+
+    def __init__(self, folder, name, *options, rules=None):
+        self.model, self.data = write_model(name, folder)
+        self.folder = folder / "run"
+        if rules:
+            (folder / "config.json").write_text(json.dumps({"rules": rules}))
+            options += ("--config", folder / "config.json")
+        bitfront(
+            "search", self.model, "--data", self.data, "-o", self.folder, "--threads", 1, *options
+        )
+        self.points = points_of(self.folder)
+        self.original = onnx.load(self.model)
+
+
+def uniform(folder, name, weight_bits, activation_bits, rules=None):
+    widths = ("--weight-bits", weight_bits, "--activation-bits", activation_bits)
+    search = Search(folder, name, *widths, "--no-refit", rules=rules)
+    assert len(search.points) == 1
+    return search

@@ -5,15 +5,16 @@ import json
 import numpy as np
 import onnx
 import pytest
-from export_models import MODELS, write_model
+from export_models import MODELS
 from exported import (
+    Search,
     before_softmax,
     export_checked,
     mean_nmse,
-    points_of,
     run,
     spread,
     stock_session,
+    uniform,
 )
 from onnx import TensorProto, numpy_helper
 from support import bitfront, bitfront_json
@@ -21,40 +22,20 @@ from support import bitfront, bitfront_json
 UNIFORM = [(8, 8), (5, 3), (2, 4), (4, 8), (8, 16), (16, 8), (16, 16), (32, 4), (8, 32), (3, 32)]
 
 
-class Search:
-    def __init__(self, folder, name, *options, rules=None):
-        self.model, self.data = write_model(name, folder)
-        self.folder = folder / "run"
-        if rules:
-            (folder / "config.json").write_text(json.dumps({"rules": rules}))
-            options += ("--config", folder / "config.json")
-        bitfront(
-            "search", self.model, "--data", self.data, "-o", self.folder, "--threads", 1, *options
-        )
-        self.points = points_of(self.folder)
-        self.original = onnx.load(self.model)
-
-    def assert_behaves_as_eval(self, point):
-        samples = np.load(self.data)
-        exported = export_checked(self.folder, point)
-        assert exported.graph.input == self.original.graph.input
-        assert exported.graph.output == self.original.graph.output
-        chosen = ("--run", self.folder, "--point", point["id"])
-        expected = bitfront_json("eval", self.model, "--data", self.data, *chosen)["error"]
-        references = run(before_softmax(self.original), samples)
-        # A float16 model's own rounding is an error that no point is charged with.
-        noise = 1e-6 if samples.dtype == np.float16 else 1e-10
-        for optimised in (False, True):
-            error = mean_nmse(references, run(before_softmax(exported), samples, optimised))
-            assert error == pytest.approx(expected, rel=0.05, abs=noise), (optimised, point)
-        return exported
-
-
-def uniform(folder, name, weight_bits, activation_bits, rules=None):
-    widths = ("--weight-bits", weight_bits, "--activation-bits", activation_bits)
-    search = Search(folder, name, *widths, "--no-refit", rules=rules)
-    assert len(search.points) == 1
-    return search
+def assert_behaves_as_eval(search, point):
+    samples = np.load(search.data)
+    exported = export_checked(search.folder, point)
+    assert exported.graph.input == search.original.graph.input
+    assert exported.graph.output == search.original.graph.output
+    chosen = ("--run", search.folder, "--point", point["id"])
+    expected = bitfront_json("eval", search.model, "--data", search.data, *chosen)["error"]
+    references = run(before_softmax(search.original), samples)
+    # A float16 model's own rounding is an error that no point is charged with.
+    noise = 1e-6 if samples.dtype == np.float16 else 1e-10
+    for optimised in (False, True):
+        error = mean_nmse(references, run(before_softmax(exported), samples, optimised))
+        assert error == pytest.approx(expected, rel=0.05, abs=noise), (optimised, point)
+    return exported
 
 
 def constants_of(model):
@@ -75,7 +56,7 @@ def dequantized_inputs(model, layer, operand):
 @pytest.mark.parametrize("name", MODELS)
 def test_uniform_widths_behave_as_eval(tmp_path, name, weight_bits, activation_bits):
     search = uniform(tmp_path, name, weight_bits, activation_bits)
-    search.assert_behaves_as_eval(search.points[0])
+    assert_behaves_as_eval(search, search.points[0])
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -83,7 +64,7 @@ def test_mixed_and_refitted_points_behave_as_eval(tmp_path, name):
     widths = ("--weight-bits", "3,8,16,32", "--activation-bits", "4,8,16,32")
     search = Search(tmp_path, name, *widths, "--points", 4)
     for point in spread(search.points, 10):
-        exported = search.assert_behaves_as_eval(point)
+        exported = assert_behaves_as_eval(search, point)
         properties = {entry.key: entry.value for entry in exported.metadata_props}
         assert json.loads(properties["bitfront.widths"]) == {
             "weights": point["weights"],
@@ -103,7 +84,7 @@ STYLES = {
 @pytest.mark.parametrize("style", STYLES)
 def test_styles_behave_as_eval(tmp_path, style, name, widths):
     search = uniform(tmp_path, name, *widths, rules=[STYLES[style]])
-    exported = search.assert_behaves_as_eval(search.points[0])
+    exported = assert_behaves_as_eval(search, search.points[0])
     layer = {"residual": "dense", "dense": "dense1", "tied": "unembed"}[name]
     (codes, scales, zeros), _ = dequantized_inputs(exported, layer, 1)
     assert len(scales.dims) == {"asymmetric": 1, "per_tensor": 0, "groups": 2}[style]
@@ -113,7 +94,7 @@ def test_styles_behave_as_eval(tmp_path, style, name, widths):
 
 def test_a_layer_left_float_keeps_its_weight_and_bias(tmp_path):
     search = uniform(tmp_path, "dense", 8, 8, rules=[{"name": "dense2", "weights": {"bits": 32}}])
-    exported = search.assert_behaves_as_eval(search.points[0])
+    exported = assert_behaves_as_eval(search, search.points[0])
     stock_session(exported, saved=tmp_path / "optimised.onnx")
     original = constants_of(search.original)
     for model in (exported, onnx.load(tmp_path / "optimised.onnx")):
