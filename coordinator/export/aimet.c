@@ -38,13 +38,32 @@ static void write_weight_entry(bf_json *json, const char *name, const bf_style *
     bf_json_close(json, '}');
 }
 
+/* Entries have no axis: AIMET takes it to be the output channels of the layer that reads them. */
+static bool implies_axis(const bf_net *net, int site, int reader)
+{
+    const bf_node *node = &net->graph->nodes[reader];
+    for (const bf_layer *layer = net->layers; layer < net->layers + net->layer_count; layer++)
+        if (layer->weight == site && layer->linear &&
+            (layer->node == reader || net->graph->nodes[layer->node].inputs[1] == node->outputs[0]))
+            return true;
+    return bf_node_is(node, "ConvTranspose") && net->sites[site].axis == 1;
+}
+
 static int spell_weight(bf_decoration *d, int site, const bf_qweight *weight)
 {
     bf_tensor real = bf_decorate_real_weight(d, site, weight);
     int value = bf_decorate_constant(d, bf_decorate_site_name(d, site), "rounded", &real);
-    if (d->status == BF_OK)
-        write_weight_entry(d->user, d->graph->values[value].name,
-                           &d->source->net->sites[site].style, weight);
+    if (d->status != BF_OK)
+        return BF_NONE;
+    const bf_net *net = d->source->net;
+    const bf_style *style = &net->sites[site].style;
+    if (style->per_tensor || implies_axis(net, site, d->reader))
+        write_weight_entry(d->user, d->graph->values[value].name, style, weight);
+    else
+        bf_log_say(d->source->log, BF_LOG_WARNING,
+                   "AIMET cannot state per-channel scales for the weight of '%s', so it is rounded "
+                   "but has no encoding; a rule with \"granularity\": \"tensor\" gives it one",
+                   net->graph->nodes[d->reader].name);
     return value;
 }
 
@@ -62,13 +81,51 @@ static int spell_activation(bf_decoration *d, int site, int value)
     return value;
 }
 
-static void write_activation_entry(bf_decoration *d, int site)
+static bool is_one_of(const bf_node *node, const char *const *ops)
+{
+    while (*ops && !bf_node_is(node, *ops))
+        ops++;
+    return *ops != NULL;
+}
+
+/* AIMET gives these operators one quantizer for their inputs and their output. */
+static bool ties_quantizers(const bf_node *node)
+{
+    static const char *const ops[] = {
+        "Relu",  "Concat", "AveragePool",     "Resize",    "Min", "Max",
+        "Where", "Pad",    "ScatterElements", "ScatterND", NULL};
+    return is_one_of(node, ops);
+}
+
+/* Keeps the point's own grids on either side of such an operator. A Relu of a float needs nothing,
+ * since rounding before it to the grid after it changes no result. */
+static void untie(bf_decoration *d, int index)
+{
+    const bf_net *net = d->source->net;
+    const bf_node *node = &net->graph->nodes[index];
+    int site = net->grid_of[node->outputs[0]];
+    if ((site != BF_NONE && net->sites[site].value != node->outputs[0]) ||
+        net->graph->values[node->outputs[0]].tensor.dtype != BF_FLOAT ||
+        (bf_node_is(node, "Relu") && bf_export_bits(d->source, node->inputs[0]) == BF_FLOAT_BITS))
+        return;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] != BF_NONE && !bf_graph_constant(net->graph, node->inputs[i]) &&
+            net->graph->values[node->inputs[i]].tensor.dtype == BF_FLOAT)
+            bf_decorate_fence_input(d, index, i);
+    bf_decorate_fence_output(d, index);
+}
+
+static void write_activation_entry(bf_decoration *d, int value)
 {
     bf_json *json = d->user;
+    int site = d->source->net->grid_of[value];
+    if (site < d->source->net->space.weight_count ||
+        d->source->point->bits[site] == BF_FLOAT_BITS || d->value_of[value] == BF_NONE)
+        return;
     int bits = d->source->point->bits[site];
     bf_grid grid = d->source->point->grids[site];
     bool symmetric = d->source->net->sites[site].style.symmetric && grid.zero == 1 << (bits - 1);
-    open_entry(json, bf_decorate_site_name(d, site), "PER_TENSOR", bits, symmetric);
+    open_entry(json, d->graph->values[d->value_of[value]].name, "PER_TENSOR", bits, symmetric);
     bf_json_open(json, "scale", '[');
     bf_json_number(json, NULL, grid.scale);
     bf_json_close(json, ']');
@@ -76,6 +133,24 @@ static void write_activation_entry(bf_decoration *d, int site)
     bf_json_number(json, NULL, -grid.zero);
     bf_json_close(json, ']');
     bf_json_close(json, '}');
+}
+
+/* AIMET has a quantizer after most operators that only move values, and they get the grid that the
+ * values are on. */
+static void write_activation_entries(bf_decoration *d)
+{
+    static const char *const bare[] = {"Flatten", "Gather",    "Reshape",   "Split", "Squeeze",
+                                       "Tile",    "Transpose", "Unsqueeze", NULL};
+    const bf_net *net = d->source->net;
+    for (int site = net->space.weight_count; site < net->space.site_count; site++)
+        write_activation_entry(d, net->sites[site].value);
+    for (int i = 0; i < net->graph->node_count; i++) {
+        int value = net->graph->nodes[i].outputs[0];
+        int site = value == BF_NONE ? BF_NONE : net->grid_of[value];
+        if (site != BF_NONE && net->sites[site].value != value &&
+            !is_one_of(&net->graph->nodes[i], bare))
+            write_activation_entry(d, value);
+    }
 }
 
 /* These are the defaults that a simulation starts from; each entry overrides them. */
@@ -105,20 +180,22 @@ static void write_defaults(const bf_export_source *source, bf_json *json)
 /* The weights' entries have been written by now. */
 static void finish(bf_decoration *d)
 {
-    const bf_space *space = &d->source->net->space;
+    const bf_graph *ran = d->source->net->graph;
+    for (int i = 0; i < ran->node_count; i++)
+        if (ties_quantizers(&ran->nodes[i]))
+            untie(d, i);
     bf_json *json = d->user;
     bf_json_close(json, ']');
     bf_json_open(json, "activation_encodings", '[');
-    for (int site = space->weight_count; site < space->site_count; site++)
-        if (d->source->point->bits[site] != BF_FLOAT_BITS)
-            write_activation_entry(d, site);
+    write_activation_entries(d);
     bf_json_close(json, ']');
     write_defaults(d->source, json);
     bf_json_open(json, "excluded_layers", '[');
     bf_json_close(json, ']');
     bf_json_close(json, '}');
     bf_buffer_printf(json->out, "\n");
-    d->status = bf_buffer_check(json->out, d->err);
+    if (d->status == BF_OK)
+        d->status = bf_buffer_check(json->out, d->err);
 }
 
 /* `path` names the model if it ends in .onnx, and else the encodings. The model's name then keeps
@@ -126,7 +203,9 @@ static void finish(bf_decoration *d)
 static bf_status write_both(const bf_export_source *source, const char *path, bf_arena *arena,
                             bf_buffer *encodings, bf_export_sizes *sizes, bf_error *err)
 {
-    static const bf_spelling spelling = {spell_weight, spell_bias, spell_activation, finish, false};
+    /* AIMET refuses a weight that operators of different types share. */
+    static const bf_spelling spelling = {spell_weight, spell_bias, spell_activation, finish,
+                                         .unshared = true};
     const char *ending = strrchr(path, '.');
     bool names_model = ending && strcmp(ending, ".onnx") == 0;
     const char *other = names_model

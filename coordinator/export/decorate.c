@@ -56,6 +56,42 @@ int bf_decorate_node(bf_decoration *d, const char *name, const char *role, bf_no
     return output;
 }
 
+/* Appends a node that takes over the output of `maker`, so that the name keeps its readers. Its
+ * inputs are that output as it was, and `second` unless that is BF_NONE. */
+static bf_status append_after(bf_decoration *d, int maker, const char *op, const char *role,
+                              int second)
+{
+    int output = d->graph->nodes[maker].outputs[0];
+    int inputs[] = {add_value_like(d, d->graph->values[output].name, "inner", output), second};
+    bf_node added = {.name = bf_decorate_name(d, d->graph->nodes[maker].name, role),
+                     .op = op,
+                     .input_count = second == BF_NONE ? 1 : 2,
+                     .inputs = inputs,
+                     .output_count = 1,
+                     .outputs = &output};
+    BF_TRY(d->status);
+    d->graph->nodes[maker].outputs[0] = inputs[0];
+    return bf_graph_add_node(d->graph, &added, d->err);
+}
+
+void bf_decorate_fence_input(bf_decoration *d, int net_node, int operand)
+{
+    int node = d->node_of[net_node];
+    if (node == BF_NONE)
+        return;
+    int value = d->graph->nodes[node].inputs[operand];
+    int fenced = bf_decorate_node(d, d->graph->values[value].name, "unfused",
+                                  (bf_node){.op = "Sum", .input_count = 1, .inputs = &value});
+    if (d->status == BF_OK)
+        d->graph->nodes[node].inputs[operand] = fenced;
+}
+
+void bf_decorate_fence_output(bf_decoration *d, int net_node)
+{
+    if (d->node_of[net_node] != BF_NONE)
+        d->status = append_after(d, d->node_of[net_node], "Sum", "unfused", BF_NONE);
+}
+
 bf_tensor bf_decorate_real_weight(bf_decoration *d, int site, const bf_qweight *weight)
 {
     const bf_net *net = d->source->net;
@@ -123,22 +159,6 @@ static int spell_bias(bf_decoration *d, int index, const bf_qweight *weight)
     return d->spelling->bias(d, name, &codes, &scales);
 }
 
-/* The Add takes over the MatMul's output, so that its name keeps its meaning. */
-static bf_status append_bias_add(bf_decoration *d, int matmul, int bias)
-{
-    int output = d->graph->nodes[matmul].outputs[0];
-    int product = add_value_like(d, d->graph->values[output].name, "product", output);
-    bf_node add = {.name = bf_decorate_name(d, d->graph->nodes[matmul].name, "add_bias"),
-                   .op = "Add",
-                   .input_count = 2,
-                   .inputs = (int[]){product, bias},
-                   .output_count = 1,
-                   .outputs = &output};
-    BF_TRY(d->status);
-    d->graph->nodes[matmul].outputs[0] = product;
-    return bf_graph_add_node(d->graph, &add, d->err);
-}
-
 static bf_status give_bias(bf_decoration *d, int index, const bf_qweight *weight)
 {
     const bf_layer *layer = &d->source->net->layers[index];
@@ -148,13 +168,29 @@ static bf_status give_bias(bf_decoration *d, int index, const bf_qweight *weight
     if (!bf_node_is(&d->graph->nodes[node], "MatMul"))
         return bf_graph_set_input(d->graph, node, 2, bias, d->err);
     if (layer->bias_node == BF_NONE)
-        return append_bias_add(d, node, bias);
+        return append_after(d, node, "Add", "add_bias", bias);
     bf_node *add = &d->graph->nodes[d->node_of[layer->bias_node]];
     add->inputs[add->inputs[0] == d->graph->nodes[node].outputs[0]] = bias;
     return BF_OK;
 }
 
-static bf_status quantize_weight(bf_decoration *d, int site, int *replacement)
+/* Readers that the engine never ran, such as a tail's, keep the float weight, as they did when the
+ * point was measured. */
+static void give_weight(bf_decoration *d, int site, const bf_qweight *weight, const bf_uses *uses)
+{
+    int original = d->value_of[d->source->net->sites[site].value], spelled = BF_NONE;
+    for (int i = 0; i < uses->user_count; i++) {
+        d->reader = uses->users[i];
+        if (d->node_of[d->reader] == BF_NONE)
+            continue;
+        if (spelled == BF_NONE || d->spelling->unshared)
+            spelled = d->spelling->weight(d, site, weight);
+        if (d->status == BF_OK)
+            bf_node_rewire(&d->graph->nodes[d->node_of[d->reader]], original, spelled);
+    }
+}
+
+static bf_status quantize_weight(bf_decoration *d, int site, const bf_uses *uses)
 {
     const bf_export_source *source = d->source;
     const bf_net *net = source->net;
@@ -166,7 +202,7 @@ static bf_status quantize_weight(bf_decoration *d, int site, int *replacement)
     bf_qweight weight;
     BF_TRY(bf_qweight_load(net, site, source->blobs, &source->point->weights[site], &d->scratch,
                            &weight, d->err));
-    *replacement = d->spelling->weight(d, site, &weight);
+    give_weight(d, site, &weight, uses);
     for (int i = 0; i < net->layer_count; i++)
         if (net->layers[i].linear && net->layers[i].weight == site)
             BF_TRY(give_bias(d, i, &weight));
@@ -174,57 +210,38 @@ static bf_status quantize_weight(bf_decoration *d, int site, int *replacement)
     return d->status;
 }
 
-/* `replacements` has an item for each of the first `count` values. */
-static void replace_inputs(bf_node *node, const int *replacements, int count)
+static bf_status quantize_weights(bf_decoration *d, bf_arena *arena)
 {
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] != BF_NONE && node->inputs[i] < count)
-            node->inputs[i] = replacements[node->inputs[i]];
-}
-
-static bf_status replace_captures(bf_decoration *d, int node, const int *replacements, int count)
-{
-    const bf_node *owner = &d->graph->nodes[node];
-    for (int i = 0; i < owner->capture_count; i++) {
-        int value = owner->captures[i];
-        if (value < count && replacements[value] != value)
-            BF_TRY(bf_graph_recapture(d->graph, value, replacements[value], d->err));
+    const bf_net *net = d->source->net;
+    bf_uses *uses;
+    BF_TRY(bf_graph_uses(net->graph, arena, &uses, d->err));
+    for (int site = 0; site < net->space.weight_count; site++) {
+        int value = net->sites[site].value;
+        if (d->source->point->bits[site] == BF_FLOAT_BITS)
+            d->weight_bytes += (int64_t)bf_tensor_bytes(&net->graph->values[value].tensor);
+        else
+            BF_TRY(quantize_weight(d, site, &uses[value]));
     }
     return BF_OK;
 }
 
-/* Every reader of an activation gets the quantized one. Of a weight's readers, those that the
- * engine never ran, such as a tail's, keep the float one, as they did when the point was measured.
- */
-static bf_status quantize_sites(bf_decoration *d, bf_arena *arena)
+static bf_status quantize_activations(bf_decoration *d, bf_arena *arena)
 {
     const bf_net *net = d->source->net;
-    const uint8_t *bits = d->source->point->bits;
-    int value_count = d->graph->value_count, node_count = d->graph->node_count, *replacements;
-    BF_ALLOC(arena, replacements, value_count, d->err);
-    for (int i = 0; i < value_count; i++)
+    int node_count = d->graph->node_count, *replacements;
+    BF_ALLOC(arena, replacements, d->graph->value_count, d->err);
+    for (int i = 0; i < d->graph->value_count; i++)
         replacements[i] = i;
     for (int site = net->space.weight_count; site < net->space.site_count; site++) {
         int value = d->value_of[net->sites[site].value];
-        if (bits[site] != BF_FLOAT_BITS)
+        if (d->source->point->bits[site] != BF_FLOAT_BITS)
             replacements[value] = d->spelling->activation(d, site, value);
     }
     BF_TRY(d->status);
-    for (int i = 0; i < node_count; i++) {
-        replace_inputs(&d->graph->nodes[i], replacements, value_count);
-        BF_TRY(replace_captures(d, i, replacements, value_count));
-    }
-
-    for (int site = 0; site < net->space.weight_count; site++) {
-        int value = net->sites[site].value;
-        if (bits[site] == BF_FLOAT_BITS)
-            d->weight_bytes += (int64_t)bf_tensor_bytes(&net->graph->values[value].tensor);
-        else
-            BF_TRY(quantize_weight(d, site, &replacements[d->value_of[value]]));
-    }
-    for (int i = 0; i < net->graph->node_count; i++)
-        if (d->node_of[i] != BF_NONE)
-            replace_inputs(&d->graph->nodes[d->node_of[i]], replacements, value_count);
+    for (bf_node *node = d->graph->nodes; node < d->graph->nodes + node_count; node++)
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i] != BF_NONE)
+                node->inputs[i] = replacements[node->inputs[i]];
     return BF_OK;
 }
 
@@ -279,7 +296,8 @@ static bf_status make_model(bf_decoration *d, bf_arena *arena, bf_buffer *bytes)
     bool fixed = d->spelling->fixed_shapes;
     BF_TRY(bf_graph_clone(fixed ? d->source->net->graph : d->source->portable, &d->graph, d->err));
     BF_TRY(match_names(d, arena));
-    BF_TRY(quantize_sites(d, arena));
+    BF_TRY(quantize_activations(d, arena));
+    BF_TRY(quantize_weights(d, arena));
     if (d->spelling->finish)
         d->spelling->finish(d);
     BF_TRY(d->status);

@@ -17,6 +17,7 @@ typedef struct {
                 const bf_tensor *scales);
     int (*activation)(bf_decoration *d, int site, int value);
     void (*finish)(bf_decoration *d); /* may be NULL */
+    bool unshared;                    /* each reader of a weight gets a copy of its own */
     bool fixed_shapes; /* start from the engine's graph, and write every value's shape */
 } bf_spelling;
 
@@ -26,6 +27,7 @@ struct bf_decoration {
     void *user;
     bf_graph *graph;
     int *value_of, *node_of; /* for each value and node of the net; BF_NONE if there is none */
+    int reader;              /* the net's node that an unshared weight is being spelled for */
     bf_arena scratch;        /* cleared after each weight */
     int64_t weight_bytes;
     bf_status status;
@@ -47,6 +49,12 @@ const char *bf_decorate_name(bf_decoration *d, const char *name, const char *rol
 int bf_decorate_constant(bf_decoration *d, const char *name, const char *role,
                          const bf_tensor *tensor);
 int bf_decorate_node(bf_decoration *d, const char *name, const char *role, bf_node node);
+
+/* A Sum of one term is the identity, but unlike Identity it outlasts other tools' optimisers, and
+ * so keeps them from treating its two sides as neighbours. These put one before an input, or after
+ * the first output, of one of the net's nodes. The output keeps its name. */
+void bf_decorate_fence_input(bf_decoration *d, int net_node, int operand);
+void bf_decorate_fence_output(bf_decoration *d, int net_node);
 
 /* A weight's real values, and those of an int32 bias. */
 bf_tensor bf_decorate_real_weight(bf_decoration *d, int site, const bf_qweight *weight);

@@ -154,19 +154,12 @@ static void repeat_grid(bf_decoration *d, const bf_uses *uses, int value)
     }
 }
 
-/* A Sum of one term is the identity, but unlike Identity it outlasts ONNX Runtime's optimiser, and
- * so hides a DequantizeLinear from rewrites that would change the node's result. */
-static void fence(bf_decoration *d, int net_node, int operand)
+/* Hides a DequantizeLinear from rewrites of ONNX Runtime's that would change the node's result. */
+static void fence(bf_decoration *d, int node, int operand)
 {
-    int node = d->node_of[net_node];
-    int input = bf_node_input(&d->source->net->graph->nodes[net_node], operand);
-    if (node == BF_NONE || bf_export_bits(d->source, input) == BF_FLOAT_BITS)
-        return;
-    int value = d->graph->nodes[node].inputs[operand];
-    int fenced = bf_decorate_node(d, d->graph->values[value].name, "unfused",
-                                  (bf_node){.op = "Sum", .input_count = 1, .inputs = &value});
-    if (d->status == BF_OK)
-        d->graph->nodes[node].inputs[operand] = fenced;
+    if (bf_export_bits(d->source, d->source->net->graph->nodes[node].inputs[operand]) !=
+        BF_FLOAT_BITS)
+        bf_decorate_fence_input(d, node, operand);
 }
 
 typedef enum {
@@ -283,7 +276,8 @@ static void finish(bf_decoration *d)
 static bf_status write_with(bf_arena *arena, const bf_export_source *source, const char *path,
                             bf_export_sizes *sizes, bf_error *err)
 {
-    static const bf_spelling spelling = {spell_weight, spell_bias, spell_activation, finish, false};
+    static const bf_spelling spelling = {spell_weight, spell_bias, spell_activation,
+                                         .finish = finish};
     qdq_state state;
     BF_ALLOC(arena, state.quantizers, source->net->space.site_count, err);
     BF_ALLOC(arena, state.large_codes, source->net->space.weight_count, err);

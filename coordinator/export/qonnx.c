@@ -105,12 +105,15 @@ static void finish(bf_decoration *d)
         bf_log_say(d->source->log, BF_LOG_WARNING,
                    "the QONNX model ends where the quantized part does, without the float tail; "
                    "--format qdq keeps it");
-    d->status = bf_graph_import(d->graph, QONNX_DOMAIN, 1, d->err);
+    if (d->status == BF_OK)
+        d->status = bf_graph_import(d->graph, QONNX_DOMAIN, 1, d->err);
 }
 
 bf_status bf_export_qonnx(const bf_export_source *source, const char *path, bf_export_sizes *sizes,
                           bf_error *err)
 {
-    static const bf_spelling spelling = {spell_weight, spell_bias, spell_activation, finish, true};
+    /* qonnx folds a Transpose into the Quant before it without looking for other readers. */
+    static const bf_spelling spelling = {spell_weight, spell_bias,       spell_activation,
+                                         finish,       .unshared = true, .fixed_shapes = true};
     return bf_decorate(source, &spelling, NULL, path, sizes, err);
 }
