@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import msgpack
 import numpy as np
 import onnx
 from PIL import Image
@@ -46,11 +47,26 @@ def write_models(folder: Path) -> None:
             onnx.save(model, folder / f"{test.name}.onnx")
 
 
+def write_messages(folder: Path) -> None:
+    blob = [bytes(32), 4]
+    worker = [1, b"host", b"avx2", 4, 2, 9, 0.5]
+    report = b"".join(msgpack.packb(value) for value in [b"stage", 1, 2, 1, *worker])
+    for name, fields in {
+        "hello": [0, 1, 4, b"host", b"avx2"],
+        "done": [1, 7, 0, 0.5, *blob, b"data"],
+        "fetch": [2, 7, bytes(32), 0],
+        "chunk": [9, 7, *blob, 0, b"data"],
+        "report": [15, report],
+    }.items():
+        (folder / name).write_bytes(b"".join(msgpack.packb(value) for value in [1, *fields]))
+
+
 def main() -> None:
     for target, write in {
         "array": write_arrays,
         "image": write_images,
         "labels": write_tables,
+        "message": write_messages,
         "model": write_models,
     }.items():
         folder = Path(sys.argv[1]) / target

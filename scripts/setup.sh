@@ -16,6 +16,7 @@ packages_of() {
     lint) echo 'check clang-format clang-tidy shellcheck' ;;
     neon) echo 'gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user' ;;
     fuzz) echo 'clang libclang-rt-dev' ;;
+    cluster) echo 'slurmctld slurmd slurm-client munge nftables iproute2' ;;
     fresh) echo 'debootstrap debian-archive-keyring git' ;;
     example) echo 'dataset-fashion-mnist' ;;
     *) echo "$0: no group called $1" >&2 && exit 2 ;;

@@ -24,7 +24,7 @@ bf_seat *bf_peer_find_seat(bf_peer *peer, int64_t ticket)
 
 void bf_hub_remove(bf_hub *hub, bf_peer *peer, bool vanished, const char *why)
 {
-    if (!hub->ending && peer->admitted)
+    if (!hub->ending && peer->admitted && !peer->local)
         bf_log_say(hub->options.log, vanished ? BF_LOG_WARNING : BF_LOG_NOTE,
                    "worker %lld on %s %s", (long long)peer->id, peer->host, why);
     bf_hub_vacate(hub, peer, vanished);

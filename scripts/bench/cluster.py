@@ -1,0 +1,167 @@
+"""What TCP workers cost, how fast jobs are dispatched, and how a recorded search would scale."""
+
+import argparse
+import heapq
+import json
+import shlex
+import socket
+import sqlite3
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+HASH_BYTES = 32
+CORES = [8, 64, 256]
+
+
+@dataclass
+class Batch:
+    stage: str
+    serial: float  # the coordinator's own seconds before the batch
+    jobs: list[float]
+
+    def work(self) -> float:
+        return self.serial + sum(self.jobs)
+
+    def wall(self, cores: int) -> float:
+        """Jobs start in order, each on the first core to be free, as the coordinator has them."""
+        ends = [0.0] * cores
+        for seconds in self.jobs:
+            heapq.heapreplace(ends, ends[0] + seconds)
+        return self.serial + max(ends)
+
+
+def recorded_batches(run: Path) -> list[Batch]:
+    """The latest search as if from nothing: each job counts once, where it was first asked for."""
+    address = (run / "store.sqlite").resolve().as_uri() + "?mode=ro"
+    with closing(sqlite3.connect(address, uri=True)) as store:
+        seconds = dict(store.execute("SELECT job, seconds FROM results"))
+        rows = store.execute("SELECT stage, serial_seconds, jobs FROM batches ORDER BY number")
+        batches = []
+        for stage, serial, keys in rows:
+            jobs = [keys[i : i + HASH_BYTES] for i in range(0, len(keys), HASH_BYTES)]
+            batches.append(Batch(stage, serial, [seconds.pop(j) for j in jobs if j in seconds]))
+    return batches
+
+
+def project(run: Path) -> None:
+    batches = recorded_batches(run)
+    stages = defaultdict(list)
+    for batch in batches:
+        stages[batch.stage].append(batch)
+    print("\nProjection, not a measurement: recorded job times replayed with each batch a barrier.")
+    print("It leaves out the network, and what a worker does once, such as loading the model.")
+    heading = ["jobs", "work s", "serial s", "longest s", *(f"{n} cores s" for n in CORES)]
+    print(f"{'stage':30}" + "".join(f"{title:>13}" for title in heading))
+    for stage, members in [*stages.items(), ("all", batches)]:
+        jobs = [seconds for batch in members for seconds in batch.jobs]
+        figures = [sum(jobs), sum(batch.serial for batch in members), max(jobs, default=0)]
+        figures += [sum(batch.wall(cores) for batch in members) for cores in CORES]
+        print(f"{stage:30}{len(jobs):13}" + "".join(f"{figure:13.2f}" for figure in figures))
+    work = sum(batch.work() for batch in batches)
+    for cores in CORES:
+        speedup = work / sum(batch.wall(cores) for batch in batches)
+        print(f"projected efficiency at {cores} cores: {speedup / cores:.0%} ({speedup:.1f} times)")
+
+
+class Bench:
+    def __init__(self, build: Path, folder: Path) -> None:
+        self.build = build
+        self.folder = folder
+        self.secret = str(folder / "cluster.key")
+        with socket.socket() as trial:
+            trial.bind(("127.0.0.1", 0))
+            self.address = f"tcp://127.0.0.1:{trial.getsockname()[1]}"
+        self.bitfront("keygen", "-o", self.secret)
+
+    def bitfront(self, *words: str) -> bytes:
+        return subprocess.check_output([self.build / "bitfront", *words, "--quiet"])
+
+    def connected(self) -> int:
+        words = ["status", "--connect", self.address, "--secret-file", self.secret, "--json"]
+        done = subprocess.run([self.build / "bitfront", *words], capture_output=True)
+        return len(json.loads(done.stdout)["workers"]) if done.returncode == 0 else 0
+
+    @contextmanager
+    def workers(self, count: int) -> Iterator[None]:
+        """Each has one thread and an empty cache."""
+        words = [str(self.build / "bitfront-worker"), "--connect", self.address, "--quiet"]
+        words += ["--secret-file", self.secret, "--threads", "1", "--idle-timeout", "10m"]
+        started = []
+        try:
+            for _ in range(count):
+                cache = ["--cache", tempfile.mkdtemp(dir=self.folder)]
+                started.append(subprocess.Popen([*words, *cache], stderr=subprocess.DEVNULL))
+            yield
+        finally:
+            for worker in started:
+                worker.kill()
+                worker.wait()
+
+    def time_search(self, *words: str) -> tuple[float, bytes]:
+        run = tempfile.mkdtemp(dir=self.folder)
+        start = time.perf_counter()
+        self.bitfront("search", *words, "-o", run)
+        return time.perf_counter() - start, Path(run, "frontier.json").read_bytes()
+
+    def compare(self, search: list[str], repeats: int) -> None:
+        listen = ["--threads", "0", "--listen", self.address, "--secret-file", self.secret]
+        local, remote = [], []
+        for _ in range(repeats):
+            local.append(self.time_search(*search, "--threads", "2"))
+            with self.workers(2):
+                remote.append(self.time_search(*search, *listen))
+        if len({frontier for _, frontier in local + remote}) != 1:
+            raise SystemExit("the frontiers differ")
+        threads, tcp = (statistics.median(s for s, _ in runs) for runs in (local, remote))
+        print(f"2 local threads {threads:.2f} s, 2 TCP workers {tcp:.2f} s", end=" ")
+        print(f"({tcp / threads - 1:+.1%}; median of {repeats})")
+
+    def dispatch(self, workers: int, jobs: int) -> None:
+        words = [self.build / "bench-dispatch", self.folder / "dispatch", self.address, self.secret]
+        pipe = subprocess.PIPE
+        with (
+            subprocess.Popen([str(w) for w in words], stdin=pipe, stdout=pipe, text=True) as hub,
+            self.workers(workers),
+        ):
+            deadline = time.monotonic() + 120
+            while self.connected() < workers:
+                if time.monotonic() > deadline:
+                    raise SystemExit("not all the workers joined")
+                time.sleep(0.2)
+            wall, cpu = map(float, hub.communicate(f"{jobs}\n")[0].split())
+        print(f"{jobs / wall:,.0f} jobs a second to {workers} worker processes on this machine;")
+        print(f"  the coordinator took {1e6 * cpu / jobs:.0f} microseconds of CPU a job")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--compare", help="a search's arguments, to time locally and over TCP")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--workers", type=int, help="measure the dispatch rate to so many")
+    parser.add_argument("--jobs", type=int, default=50_000)
+    parser.add_argument("--project", help="a search's arguments, to record and then replay")
+    parser.add_argument("--replay", type=Path, help="a finished run's folder, to replay")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(args.build, Path(folder))
+        if args.compare:
+            bench.compare(shlex.split(args.compare), args.repeats)
+        if args.workers:
+            bench.dispatch(args.workers, args.jobs)
+        if args.project:
+            bench.bitfront("search", *shlex.split(args.project), "-o", f"{folder}/recorded")
+            project(Path(folder, "recorded"))
+        if args.replay:
+            project(args.replay)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,13 @@
+# From the top of the repository: docker build -f scripts/deploy/kubernetes/Dockerfile -t bitfront .
+FROM debian:bookworm-slim AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends make
+WORKDIR /source
+COPY . .
+RUN make deb
+
+FROM debian:bookworm-slim
+COPY --from=build /source/build/bitfront_*.deb /tmp/
+RUN apt-get update && apt-get install --yes --no-install-recommends /tmp/bitfront_*.deb \
+    && rm -rf /tmp/bitfront_*.deb /var/lib/apt/lists/*
+USER 10001:10001
+CMD ["bitfront", "--help"]

@@ -1,0 +1,379 @@
+"""Real processes over TCP. Whatever happens to them, the frontier is the local search's."""
+
+import json
+import os
+import random
+import signal
+import stat
+import subprocess
+
+import pytest
+import zmq
+from clusters import (
+    CANCEL,
+    CHUNK,
+    CHUNK_BYTES,
+    DONE,
+    FETCH,
+    HELLO,
+    JOB,
+    PING,
+    PUT,
+    REFUSE,
+    REJOIN,
+    STATUS,
+    TAKEN,
+    WELCOME,
+    Relay,
+    expect,
+    pack,
+    suffer_faults,
+    unpack,
+    wait_until,
+)
+from support import WORKER, bitfront
+
+pytest_plugins = ["clusters"]
+
+NO_HASH = bytes(32)
+MEGABYTES = 150  # far less than the hostile peers below ask for
+
+
+def run_worker(*words):
+    return subprocess.run([WORKER, *map(str, words)], capture_output=True, text=True, timeout=60)
+
+
+def available_isas(cluster):
+    words = ["--connect", cluster.address, "--secret-file", cluster.secret]
+    words += ["--cache", cluster.folder / "cache", "--idle-timeout", "0.001s"]
+    names = ["scalar", "avx2", "avx512", "neon"]
+    return [name for name in names if run_worker(*words, "--isa", name).returncode != 2]
+
+
+def status(cluster, *options, **checks):
+    words = ["--connect", cluster.address, "--secret-file", cluster.secret]
+    return bitfront("status", *words, *options, **checks)
+
+
+class Impostor:
+    """Joins as a worker, with a real one's answer to the probe."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        front, address = cluster.server()
+        worker = cluster.worker("--connect", address)
+        route, self.hello = front.recv_multipart()
+        with cluster.client() as peer:
+            peer.send(self.hello)
+            front.send_multipart([route, pack(WELCOME, 0.0)])
+            front.send_multipart([route, pack(JOB, *expect(peer, JOB))])
+        self.answer = unpack(front.recv_multipart()[1])[2:]
+        worker.kill()
+
+    def join(self):
+        """Returns the socket, and the ticket of its first real job."""
+        peer = self.cluster.client()
+        peer.send(self.hello)
+        peer.send(pack(DONE, expect(peer, JOB)[0], *self.answer))
+        return peer, expect(peer, JOB)[0]
+
+
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_any_number_of_workers_with_mixed_instruction_sets(cluster, count):
+    isas = available_isas(cluster)
+    search = cluster.search()
+    relay = Relay(cluster, "--isa", isas[-1], "--once")
+    stages = cluster.problem.stages
+    for stage in relay.stages(search):
+        joining = {stages[0]: range(count - 2), stages[2]: range(count - 1)[-1:]}.get(stage, [])
+        for index in joining:
+            cluster.worker("--isa", isas[index % len(isas)]).await_log("joined")
+    cluster.finish(search)
+    assert search.log.count("joined") == count
+
+
+def test_workers_start_first_and_serve_one_run_after_another(cluster):
+    lasting, single = cluster.worker(), cluster.worker("--once")
+    lasting.await_log("cannot reach")
+    single.send_signal(signal.SIGSTOP)
+    cluster.finish(cluster.search())
+    lasting.send_signal(signal.SIGSTOP)
+    single.send_signal(signal.SIGCONT)
+    cluster.run = cluster.folder / "second"
+    cluster.finish(cluster.search())
+    single.await_exit()
+    lasting.send_signal(signal.SIGCONT)
+    cluster.run = cluster.folder / "third"
+    cluster.finish(cluster.search())
+    lasting.terminate()
+    lasting.await_exit()
+
+
+def test_local_threads_work_beside_remote_ones(cluster):
+    cluster.worker()
+    cluster.finish(cluster.search(threads=1))
+
+
+def test_status_shows_the_stage_and_the_workers(cluster):
+    search = cluster.search()
+    search.await_log("no workers")
+    assert "no workers" in status(cluster).stdout
+    Relay(cluster, "--isa", "scalar").run_until(search, cluster.problem.stages[1])
+    report = json.loads(status(cluster, "--json").stdout)
+    assert report["stage"] == cluster.problem.stages[1] and report["done"] < report["total"]
+    [worker] = report["workers"]
+    assert (worker["host"], worker["isa"], worker["threads"]) == (os.uname()[1], "scalar", 2)
+    assert worker["jobs"] > 0 and worker["rate"] > 0 and worker["running"] > 0
+    assert "scalar" in status(cluster).stdout
+
+
+def test_a_worker_is_killed_or_frozen_in_every_stage(cluster):
+    assert suffer_faults(cluster, seed=0) == cluster.problem.stages
+
+
+def test_a_frozen_worker_loses_its_lease_and_joins_again(cluster):
+    search = cluster.search("--lease", "2s")
+    relay = Relay(cluster)
+    relay.run_until(search, cluster.problem.stages[1])
+    search.await_log("lease ran out")
+    search.await_log("no workers")
+    list(relay.stages(search))
+    cluster.finish(search)
+    assert relay.worker.log.count("joined") >= 2
+
+
+def test_all_workers_are_killed_and_replaced(cluster):
+    search = cluster.search()
+    relay = Relay(cluster)
+    relay.run_until(search, cluster.problem.stages[2])
+    relay.worker.kill()
+    for back in relay.backs.values():
+        back.close()
+    search.await_log("lost its connection")
+    cluster.worker()
+    cluster.worker()
+    cluster.finish(search)
+
+
+def test_the_coordinator_is_killed_and_restarted(cluster):
+    search = cluster.search()
+    relay = Relay(cluster)
+    for stage in relay.stages(search):
+        if stage == cluster.problem.stages[2]:
+            workers = [cluster.worker("--once") for _ in range(2)]
+            search.await_log("joined", 3)
+            search.kill()
+            search.wait()
+    relay.worker.kill()
+    cluster.finish(cluster.search())
+    assert any(worker.log.count("joined") == 2 for worker in workers)
+
+
+def test_a_straggler_is_run_again_and_stale_results_are_ignored(cluster):
+    search = cluster.search()
+    held = None
+    for message, forward in Relay(cluster).messages(search):
+        if message[0] == JOB and held is None and cluster.stage()[1] > 1:
+            held = (message[1], forward)
+            cluster.worker()
+            continue
+        if message[0] == CANCEL and message[1] == held[0]:
+            held[1]()
+            held = (None, None)
+        forward()
+        if message[0] == DONE:
+            forward()
+    cluster.finish(search)
+    assert held == (None, None)
+
+
+def test_a_job_that_keeps_killing_workers_ends_the_run(cluster):
+    search = cluster.search("--lease", "2s")
+    impostor = Impostor(cluster)
+    for death in range(5):
+        impostor.join()[0].close()
+        search.await_log("warning: worker", death + 1)
+    search.await_exit(1)
+    assert "5 workers died" in search.log and "calibrat" in search.log.splitlines()[-1]
+
+
+def test_a_failure_on_one_machine_is_tried_on_another(cluster):
+    search = cluster.search()
+    peer, ticket = Impostor(cluster).join()
+    peer.send(pack(DONE, ticket, 1, 0.0, NO_HASH, 13, b"out of memory"))
+    search.await_log("out of memory")
+    peer.close()
+    cluster.worker()
+    cluster.finish(search)
+
+
+def test_damaged_blobs_in_a_cache_are_fetched_again(cluster):
+    cache = cluster.folder / "cache"
+    worker = cluster.worker("--cache", cache)
+    cluster.finish(cluster.search())
+    assert max(blob.stat().st_size for blob in cache.iterdir()) > CHUNK_BYTES
+    for blob in cache.iterdir():
+        data = bytearray(blob.read_bytes())
+        data[len(data) // 2] ^= 1
+        blob.write_bytes(data)
+    cluster.run = cluster.folder / "second"
+    cluster.finish(cluster.search())
+    assert "damaged" in worker.log
+
+
+def test_strangers_get_no_job_and_no_blob(cluster):
+    search = cluster.search()
+    search.await_log("listening")
+    plain = cluster.context.socket(zmq.DEALER)
+    plain.connect(cluster.address)
+    strangers = [plain, cluster.client(keys=zmq.curve_keypair())]
+    for stranger in strangers:
+        for frame in [pack(HELLO, 1, 1, b"h", b"i"), pack(FETCH, 1, NO_HASH, 0), pack(STATUS)]:
+            if stranger.poll(0, zmq.POLLOUT):
+                stranger.send(frame)
+    other = cluster.folder / "other.key"
+    bitfront("keygen", "-o", other)
+    worker = cluster.worker("--secret-file", other, "--cache", cluster.folder / "empty")
+    worker.await_log("the secret is wrong")
+    assert "secret is wrong" in status(cluster, "--secret-file", other, status=1).stderr
+
+    cluster.worker()
+    cluster.finish(search)
+    assert not any(stranger.poll(0) for stranger in strangers)
+    assert search.log.count("joined") == 1 and not list((cluster.folder / "empty").iterdir())
+
+
+def test_other_versions_and_wrong_arithmetic_are_refused(cluster):
+    search = cluster.search()
+    impostor = Impostor(cluster)
+    _, job_version, *identity = unpack(impostor.hello)
+    peer = cluster.client()
+    peer.send(pack(HELLO, version=2))
+    assert b"protocol" in expect(peer, REFUSE)[0]
+    peer.send(pack(HELLO, job_version + 1, *identity))
+    assert b"version mismatch" in expect(peer, REFUSE)[0]
+    peer.send(impostor.hello)
+    peer.send(pack(DONE, expect(peer, JOB)[0], *impostor.answer[:-1], impostor.answer[-1][::-1]))
+    assert b"does not reproduce" in expect(peer, REFUSE)[0]
+    assert "joined" not in search.log
+
+    for reply, cause in [(pack(REFUSE, version=2), "protocol"), (pack(REFUSE, b"why"), ": why")]:
+        front, address = cluster.server()
+        worker = cluster.worker("--connect", address)
+        front.send_multipart([front.recv_multipart()[0], reply])
+        worker.await_exit(1)
+        assert cause in worker.log
+
+
+def garbage():
+    rng = random.Random(0)
+    yield from [b"", b"\xdd\xff\xff\xff\xff", b"\x01\x00\x01\x01\xc6\xff\xff\xff\xff", pack(99)]
+    yield from [pack(PING, 1), pack(HELLO, 1, 1 << 40, b"h", b"i"), pack(WELCOME, float("nan"))]
+    for _ in range(50):
+        yield pack(rng.randrange(16)) + rng.randbytes(rng.randrange(1, 60))
+
+
+def test_the_coordinator_outlasts_a_hostile_peer(cluster):
+    search = cluster.search()
+    impostor = Impostor(cluster)
+    with cluster.client() as peer:
+        for frame in garbage():
+            peer.send(frame)
+        peer.send_multipart([pack(STATUS), b"more"])
+        peer.send(pack(FETCH, 1, NO_HASH, 0))
+        expect(peer, REJOIN)
+        peer.send(impostor.hello)
+        peer.send(pack(FETCH, expect(peer, JOB)[0], NO_HASH, 0))  # before passing the probe
+        expect(peer, REJOIN)
+        peer.send(bytes(200_000_000), copy=False)
+        peer.poll(200)
+
+    huge = 1 << 33
+    for offence in [
+        lambda _: [impostor.hello],
+        lambda _: [b"\xc1"],
+        lambda ticket: [pack(JOB, ticket, NO_HASH, 0, b"")],
+        lambda ticket: [pack(FETCH, ticket + 1000, NO_HASH, 0)],
+        lambda ticket: [pack(PUT, ticket, NO_HASH, 4, 0, b"fake")],
+        lambda ticket: [pack(PUT, ticket, NO_HASH, huge, CHUNK_BYTES, bytes(CHUNK_BYTES))],
+        lambda ticket: [pack(PUT, ticket, NO_HASH, huge, 0, bytes(CHUNK_BYTES))] * 2,
+    ]:
+        peer, ticket = impostor.join()
+        for frame in offence(ticket):
+            peer.send(frame)
+        expect(peer, REJOIN)
+        peer.close()
+    assert search.peak_megabytes() < MEGABYTES
+    cluster.worker()
+    cluster.finish(search)
+
+
+def test_a_peer_that_fetches_without_reading_is_dropped(cluster):
+    search = cluster.search()
+    impostor = Impostor(cluster)
+    cache = cluster.folder / "cache"
+    relay = Relay(cluster, "--cache", cache)
+    relay.run_until(search, cluster.problem.stages[1])
+    for back in relay.backs.values():
+        back.close()
+    largest = max(cache.glob("*.blob"), key=lambda blob: blob.stat().st_size)
+    cluster.context.rcvhwm = 1
+    peer, ticket = impostor.join()
+    for _ in range(3000):
+        peer.send(pack(FETCH, ticket, bytes.fromhex(largest.stem), 0))
+    search.await_log("broke the protocol")
+    assert search.peak_megabytes() < MEGABYTES
+    cluster.worker()
+    cluster.finish(search)
+
+
+def test_a_worker_outlasts_a_hostile_coordinator(cluster):
+    front, address = cluster.server()
+    worker = cluster.worker("--connect", address)
+    welcome = pack(WELCOME, 0.0)
+    endless = pack(JOB, 1, NO_HASH, 1 << 33, b"")
+    for frames in [
+        [b"\xdd\xff\xff\xff\xff"],
+        [endless],
+        [welcome, welcome],
+        [welcome, pack(TAKEN)],
+        [welcome, pack(JOB, 1, NO_HASH, 3, b"bad"), pack(CANCEL, 5), pack(HELLO)],
+        [welcome, endless, endless],
+        [welcome, endless, pack(CHUNK, 1, NO_HASH, 1 << 33, 1 << 32, b"x")],
+        [welcome, bytes(200_000_000)],
+        [],
+    ]:
+        while unpack((hello := front.recv_multipart())[1])[0] != HELLO:
+            pass
+        for frame in frames:
+            front.send_multipart([hello[0], frame], copy=False)
+    assert worker.peak_megabytes() < MEGABYTES
+
+    front.close()
+    cluster.address = address
+    wait_until(lambda: "cannot reach" in worker.log)
+    cluster.finish(cluster.search())
+
+
+def test_keygen_makes_a_private_secret_and_never_replaces_one(cluster):
+    secret = cluster.secret.read_bytes()
+    assert stat.S_IMODE(cluster.secret.stat().st_mode) == 0o600
+    assert "exists" in bitfront("keygen", "-o", cluster.secret, status=2).stderr
+    assert cluster.secret.read_bytes() == secret
+
+
+def test_mistakes_are_named_before_a_run_is_made(cluster):
+    password = cluster.folder / "password"
+    password.write_text("hunter2\n")
+    for options, cause in [
+        (["--listen", cluster.address], "--secret-file"),
+        (["--listen", cluster.address, "--secret-file", password], "not a secret"),
+        (["--listen", "127.0.0.1:1", "--secret-file", cluster.secret], "tcp://"),
+        (["--lease", "5s"], "--listen"),
+    ]:
+        done = bitfront(*cluster.problem.words, "-o", cluster.run, *options, status=2)
+        assert cause in done.stderr and not cluster.run.exists()
+    assert "cannot reach" in status(cluster, status=1).stderr
+    worker = cluster.worker("--idle-timeout", "0.3s")
+    worker.await_exit(1)
+    assert "gave up" in worker.log

@@ -1,0 +1,95 @@
+"""However a search ends, the same command continues it, and loses only the jobs in flight."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from clusters import Relay, batches, query
+from support import BITFRONT, bitfront
+
+pytest_plugins = ["clusters"]
+
+
+def finished_jobs(run):
+    """A job that ran again would show another time."""
+    return set(query(run, "SELECT job, seconds FROM results"))
+
+
+def resume(cluster):
+    before = finished_jobs(cluster.run)
+    bitfront(*cluster.problem.words, "-o", cluster.run)
+    assert (cluster.run / "frontier.json").read_bytes() == cluster.problem.frontier
+    assert before and before <= finished_jobs(cluster.run)
+    assert sum(reused for _, _, reused in batches(cluster.run)) >= len(before)
+
+
+@pytest.mark.parametrize("stage", [1, 3, -1])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_search_continues_after_a_signal(cluster, ending, stage):
+    search = cluster.search()
+    relay = Relay(cluster)
+    relay.run_until(search, cluster.problem.stages[stage])
+    search.send_signal(ending)
+    search.await_exit(1 if ending == signal.SIGINT else -ending)
+    assert ending == signal.SIGKILL or "same command" in search.log
+    cluster.run = cluster.run.rename(cluster.folder / "moved")
+    resume(cluster)
+
+
+ON_A_SMALL_DISK = """
+mount -t tmpfs -o size=$ROOM disk disk && mv run disk/ || exit 99
+"$@" -o disk/run --threads 2
+code=$?
+mv disk/run . && exit $code
+"""
+
+
+def test_a_search_continues_each_time_the_disk_is_full(cluster):
+    (cluster.folder / "disk").mkdir()
+    cluster.run.mkdir()
+    private = ["unshare", "--map-root-user", "--mount"]
+    trial = subprocess.run([*private, "mount", "-t", "tmpfs", "disk", cluster.folder / "disk"])
+    if trial.returncode != 0:
+        pytest.skip("a small disk needs a mount namespace")
+    kept = set()
+    for step in range(40):
+        done = subprocess.run(
+            [*private, "sh", "-c", ON_A_SMALL_DISK, "sh", BITFRONT, *cluster.problem.words],
+            cwd=cluster.folder,
+            env={**os.environ, "ROOM": str(int(500_000 * 1.25**step))},
+            capture_output=True,
+            text=True,
+        )
+        assert kept <= finished_jobs(cluster.run)
+        if done.returncode == 0:
+            break
+        assert done.returncode == 1 and "No space left" in done.stderr, done.stderr
+        kept = finished_jobs(cluster.run)
+    assert kept and (cluster.run / "frontier.json").read_bytes() == cluster.problem.frontier
+
+
+def test_a_finished_search_runs_no_job_again(cluster):
+    shutil.copytree(cluster.problem.run, cluster.run)
+    resume(cluster)
+    assert all(jobs == reused for _, jobs, reused in batches(cluster.run))
+
+
+def test_a_changed_budget_reuses_calibration_rounding_and_sensitivities(cluster):
+    shutil.copytree(cluster.problem.run, cluster.run)
+    budget = ["--weights-memory", "5bit"]
+    bitfront(*cluster.problem.words, "-o", cluster.run, *budget)
+    early = {"calibrating", "rounding weights", "sensitivities"}
+    assert early <= {stage for stage, jobs, reused in batches(cluster.run) if jobs == reused}
+    fresh = cluster.folder / "fresh"
+    bitfront(*cluster.problem.words, "-o", fresh, *budget)
+    assert (cluster.run / "frontier.json").read_bytes() == (fresh / "frontier.json").read_bytes()
+
+
+def test_a_second_search_on_one_run_is_refused(cluster):
+    search = cluster.search()
+    search.await_log("listening")
+    assert "another search" in bitfront(*cluster.problem.words, "-o", cluster.run, status=2).stderr
+    cluster.worker()
+    cluster.finish(search)
