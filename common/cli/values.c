@@ -143,34 +143,34 @@ bf_status bf_parse_widths(const bf_option *option, const char *text, void *field
 typedef struct {
     const char *suffix; /* NULL ends a table */
     bf_amount_kind kind;
-    int64_t unit;
     int exponent;
+    int64_t unit;
 } amount_unit;
 
 /* The other kinds of memory take a tail of this table. */
 static const amount_unit memory_units[] = {
-    {"bit", BF_AMOUNT_WIDTH, 1, 0},
-    {"bits", BF_AMOUNT_WIDTH, 1, 0},
-    {"%", BF_AMOUNT_SHARE, 1, -2},
-    {"", BF_AMOUNT_ABSOLUTE, 8, 0},
-    {"B", BF_AMOUNT_ABSOLUTE, 8, 0},
-    {"KB", BF_AMOUNT_ABSOLUTE, 8, 3},
-    {"MB", BF_AMOUNT_ABSOLUTE, 8, 6},
-    {"GB", BF_AMOUNT_ABSOLUTE, 8, 9},
-    {"KiB", BF_AMOUNT_ABSOLUTE, 8LL << 10, 0},
-    {"MiB", BF_AMOUNT_ABSOLUTE, 8LL << 20, 0},
-    {"GiB", BF_AMOUNT_ABSOLUTE, 8LL << 30, 0},
+    {"bit", BF_AMOUNT_WIDTH, 0, 1},
+    {"bits", BF_AMOUNT_WIDTH, 0, 1},
+    {"%", BF_AMOUNT_SHARE, -2, 1},
+    {"", BF_AMOUNT_ABSOLUTE, 0, 8},
+    {"B", BF_AMOUNT_ABSOLUTE, 0, 8},
+    {"KB", BF_AMOUNT_ABSOLUTE, 3, 8},
+    {"MB", BF_AMOUNT_ABSOLUTE, 6, 8},
+    {"GB", BF_AMOUNT_ABSOLUTE, 9, 8},
+    {"KiB", BF_AMOUNT_ABSOLUTE, 0, 8LL << 10},
+    {"MiB", BF_AMOUNT_ABSOLUTE, 0, 8LL << 20},
+    {"GiB", BF_AMOUNT_ABSOLUTE, 0, 8LL << 30},
     {0},
 };
 enum { FROM_PERCENT = 2, FROM_BYTES = 3 };
 
 static const amount_unit count_units[] = {
-    {"%", BF_AMOUNT_SHARE, 1, -2},
-    {"", BF_AMOUNT_ABSOLUTE, 1, 0},
-    {"K", BF_AMOUNT_ABSOLUTE, 1, 3},
-    {"M", BF_AMOUNT_ABSOLUTE, 1, 6},
-    {"G", BF_AMOUNT_ABSOLUTE, 1, 9},
-    {"T", BF_AMOUNT_ABSOLUTE, 1, 12},
+    {"%", BF_AMOUNT_SHARE, -2, 1},
+    {"", BF_AMOUNT_ABSOLUTE, 0, 1},
+    {"K", BF_AMOUNT_ABSOLUTE, 3, 1},
+    {"M", BF_AMOUNT_ABSOLUTE, 6, 1},
+    {"G", BF_AMOUNT_ABSOLUTE, 9, 1},
+    {"T", BF_AMOUNT_ABSOLUTE, 12, 1},
     {0},
 };
 

@@ -44,6 +44,7 @@ static void add_command_case(const bf_command *command, bf_buffer *out)
 
 void bf_bash_completion(const bf_program *program, bf_buffer *out)
 {
+    bool has_commands = program->commands[0]->name != NULL;
     bf_buffer_printf(out,
                      "# bash completion for %s, generated from its option tables.\n"
                      "_%s() {\n"
@@ -55,7 +56,7 @@ void bf_bash_completion(const bf_program *program, bf_buffer *out)
                      program->name, program->name);
     for (const bf_command *const *command = program->commands; *command; command++)
         add_command_case(*command, out);
-    if (program->commands[0]->name) {
+    if (has_commands) {
         bf_buffer_printf(out, "    *) choices='");
         for (const bf_command *const *command = program->commands; *command; command++)
             bf_buffer_printf(out, "%s ", (*command)->name);
