@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 
 enum {
     HANDSHAKE_EVENTS = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
@@ -81,16 +82,6 @@ void bf_link_close(bf_link *link, bool linger)
     free(link);
 }
 
-void bf_link_wait(bf_link *link, int wake_fd, double seconds)
-{
-    zmq_pollitem_t items[] = {
-        {.socket = link->socket, .events = ZMQ_POLLIN},
-        {.socket = link->monitor, .events = ZMQ_POLLIN},
-        {.fd = wake_fd, .events = ZMQ_POLLIN},
-    };
-    zmq_poll(items, wake_fd < 0 ? 2 : 3, link->events ? 0 : (long)(1000 * seconds));
-}
-
 static void gather_events(bf_link *link)
 {
     while (bf_socket_receive(link->monitor, &link->frame)) {
@@ -99,6 +90,21 @@ static void gather_events(bf_link *link)
         link->events |= event;
         bf_socket_skip_rest(link->monitor, &link->frame);
     }
+}
+
+void bf_link_wait(bf_link *link, int wake_fd, double seconds)
+{
+    zmq_pollitem_t items[] = {
+        {.socket = link->socket, .events = ZMQ_POLLIN},
+        {.socket = link->monitor, .events = ZMQ_POLLIN},
+        {.fd = wake_fd, .events = ZMQ_POLLIN},
+    };
+    zmq_poll(items, wake_fd < 0 ? 2 : 3, link->events ? 0 : (long)(1000 * seconds));
+    eventfd_t ignored;
+    if (items[1].revents)
+        gather_events(link);
+    if (items[2].revents)
+        eventfd_read(wake_fd, &ignored);
 }
 
 static bf_link_event decode(bf_link *link, bf_message *message, bf_error *why)
@@ -120,8 +126,7 @@ static bf_link_event decode(bf_link *link, bf_message *message, bf_error *why)
 
 bf_link_event bf_link_next(bf_link *link, bf_message *message, bf_error *why)
 {
-    /* In this order, whatever arrived before the connection broke is delivered first. */
-    gather_events(link);
+    /* Whatever arrived before the connection broke is delivered first. */
     if (bf_socket_receive(link->socket, &link->frame))
         return decode(link, message, why);
     int events = link->events;

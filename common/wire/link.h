@@ -23,7 +23,8 @@ bf_status bf_link_open(void *context, const char *address, const bf_keys *keys, 
 /* With `linger`, what was sent gets a moment to leave. */
 void bf_link_close(bf_link *link, bool linger);
 
-/* Returns when something has happened, `wake_fd` (unless -1) is readable, or the time is over. */
+/* Returns when something has happened, the time is over, or the eventfd `wake_fd` (unless -1) is
+ * set, which it clears. Only this notices trouble with the connection. */
 void bf_link_wait(bf_link *link, int wake_fd, double seconds);
 
 /* A message is valid until the next call. Trouble is explained in `why`. */

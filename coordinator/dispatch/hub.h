@@ -89,8 +89,10 @@ void bf_hub_remove(bf_hub *hub, bf_peer *peer, bool vanished, const char *why);
 /* seats.c */
 void bf_hub_assign(bf_hub *hub);
 void bf_hub_find_stragglers(bf_hub *hub);
-void bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done);
 void bf_hub_vacate(bf_hub *hub, bf_peer *peer, bool vanished);
+
+/* False if the result comes ahead of its blobs. */
+bool bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done);
 
 /* Cancels the copies of a task, or of every task for NULL. */
 void bf_hub_cancel(bf_hub *hub, const bf_task *task);

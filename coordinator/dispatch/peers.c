@@ -178,7 +178,9 @@ static bool handle_peer(bf_hub *hub, bf_peer *peer, const bf_message *message)
     peer->heard_at = hub->clock.now;
     switch (message->type) {
     case BF_MESSAGE_DONE:
-        (peer->admitted ? bf_hub_take_result : check_probe)(hub, peer, message);
+        if (peer->admitted)
+            return bf_hub_take_result(hub, peer, message);
+        check_probe(hub, peer, message);
         return true;
     case BF_MESSAGE_FETCH:
         return peer->admitted && bf_hub_serve_chunk(hub, peer, message);

@@ -135,16 +135,19 @@ static bf_status store_result(bf_store *store, const bf_task *task, const bf_mes
     return status;
 }
 
-void bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done)
+static bool has_payload(bf_hub *hub, const bf_message *done)
 {
-    bf_seat *seat = bf_peer_find_seat(peer, done->ticket);
-    bf_task *task = seat ? free_seat(peer, seat) : NULL;
-    if (!task) /* a repeat, or the answer to a job that was cancelled */
-        return;
-    if (done->status != BF_OK) {
-        take_failure(hub, peer, task, done);
-        return;
-    }
+    if ((int64_t)done->bytes.size == done->size)
+        return true;
+    int64_t size;
+    bf_buffer nothing = {0};
+    bf_status status = bf_store_read(hub->options.store, &done->hash, 0, 0, &nothing, &size, NULL);
+    bf_buffer_clear(&nothing);
+    return status == BF_OK && size == done->size;
+}
+
+static void take_success(bf_hub *hub, bf_peer *peer, bf_task *task, const bf_message *done)
+{
     bf_error error;
     bf_status status = store_result(hub->options.store, task, done, &error);
     if (status != BF_OK) {
@@ -156,4 +159,19 @@ void bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done)
     if (task->copies > 0)
         bf_hub_cancel(hub, task);
     pthread_cond_signal(&hub->progress);
+}
+
+bool bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done)
+{
+    bf_seat *seat = bf_peer_find_seat(peer, done->ticket);
+    bool claims_success = seat && seat->task && done->status == BF_OK;
+    if (claims_success && (seat->upload.open || !has_payload(hub, done)))
+        return false;
+    /* Without a task, this is a repeat or the answer to a job that was cancelled. */
+    bf_task *task = seat ? free_seat(peer, seat) : NULL;
+    if (task && done->status == BF_OK)
+        take_success(hub, peer, task, done);
+    else if (task)
+        take_failure(hub, peer, task, done);
+    return true;
 }

@@ -1,4 +1,7 @@
-"""Searches and workers as real processes, and the protocol as docs/protocol.md has it."""
+"""Searches and workers as real processes, and the protocol as docs/protocol.md has it.
+
+Tests import this before pytest loads it for its fixtures, hence PYTEST_DONT_REWRITE.
+"""
 
 import hashlib
 import hmac

@@ -1,5 +1,6 @@
 """Real processes over TCP. Whatever happens to them, the frontier is the local search's."""
 
+import hashlib
 import json
 import os
 import random
@@ -66,7 +67,9 @@ class Impostor:
         with cluster.client() as peer:
             peer.send(self.hello)
             front.send_multipart([route, pack(WELCOME, 0.0)])
-            front.send_multipart([route, pack(JOB, *expect(peer, JOB))])
+            job = expect(peer, JOB)
+        self.probe = job[-1]
+        front.send_multipart([route, pack(JOB, *job)])
         self.answer = unpack(front.recv_multipart()[1])[2:]
         worker.kill()
 
@@ -187,6 +190,41 @@ def test_a_straggler_is_run_again_and_stale_results_are_ignored(cluster):
     assert held == (None, None)
 
 
+def test_a_result_may_travel_as_a_blob(cluster):
+    search = cluster.search()
+    relay = Relay(cluster)
+    jobs, own_puts = set(), 0
+    for message, forward in relay.messages(search):
+        if message[0] == JOB:
+            jobs.add(message[1])
+        if message[0] == DONE and message[1] in jobs:
+            _, ticket, code, seconds, _, size, result = message
+            name = hashlib.sha256(result).digest()
+            back = list(relay.backs.values())[-1]
+            back.send(pack(PUT, ticket, name, size, 0, result))
+            back.send(pack(DONE, ticket, code, seconds, name, size, b""))
+            own_puts += 1
+        elif message[0] == TAKEN and own_puts:
+            own_puts -= 1
+        else:
+            forward()
+    cluster.finish(search)
+
+
+def test_a_spec_may_travel_as_a_blob(cluster):
+    cluster.search()
+    impostor = Impostor(cluster)
+    name, size = hashlib.sha256(impostor.probe).digest(), len(impostor.probe)
+    front, address = cluster.server()
+    cluster.worker("--connect", address)
+    route, _ = front.recv_multipart()
+    front.send_multipart([route, pack(WELCOME, 0.0)])
+    front.send_multipart([route, pack(JOB, 7, name, size, b"")])
+    assert unpack(front.recv_multipart()[1]) == [FETCH, 7, name, 0]
+    front.send_multipart([route, pack(CHUNK, 7, name, size, 0, impostor.probe)])
+    assert unpack(front.recv_multipart()[1])[-1] == impostor.answer[-1]
+
+
 def test_a_job_that_keeps_killing_workers_ends_the_run(cluster):
     search = cluster.search("--lease", "2s")
     impostor = Impostor(cluster)
@@ -293,6 +331,7 @@ def test_the_coordinator_outlasts_a_hostile_peer(cluster):
         lambda _: [impostor.hello],
         lambda _: [b"\xc1"],
         lambda ticket: [pack(JOB, ticket, NO_HASH, 0, b"")],
+        lambda ticket: [pack(DONE, ticket, 0, 0.0, NO_HASH, huge, b"")],
         lambda ticket: [pack(FETCH, ticket + 1000, NO_HASH, 0)],
         lambda ticket: [pack(PUT, ticket, NO_HASH, 4, 0, b"fake")],
         lambda ticket: [pack(PUT, ticket, NO_HASH, huge, CHUNK_BYTES, bytes(CHUNK_BYTES))],

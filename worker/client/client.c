@@ -169,8 +169,6 @@ static session_state receive(service *self, session *current)
 static bf_sending send_pending(service *self, session *current)
 {
     bf_client *client = self->client;
-    eventfd_t ignored;
-    eventfd_read(client->wake_fd, &ignored);
     pthread_mutex_lock(&client->mutex);
     if (client->busy > 0 || client->outbox.waiting[BF_MESSAGE_DONE] > 0)
         self->worked_at = bf_clock_now();
