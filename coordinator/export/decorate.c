@@ -210,6 +210,23 @@ static bf_status quantize_weight(bf_decoration *d, int site, const bf_uses *uses
     return d->status;
 }
 
+static bf_status keep_float_weight(bf_decoration *d, int value, const bf_uses *uses)
+{
+    const bf_value *weight = &d->source->net->graph->values[value];
+    int64_t bytes = (int64_t)bf_tensor_bytes(&weight->tensor);
+    d->weight_bytes += bytes;
+    for (int i = 1; i < uses->user_count && d->spelling->unshared; i++) {
+        int reader = d->node_of[uses->users[i]];
+        if (reader == BF_NONE)
+            continue;
+        int copy = bf_decorate_constant(d, weight->name, "copy", &weight->tensor);
+        BF_TRY(d->status);
+        bf_node_rewire(&d->graph->nodes[reader], d->value_of[value], copy);
+        d->weight_bytes += bytes;
+    }
+    return BF_OK;
+}
+
 static bf_status quantize_weights(bf_decoration *d, bf_arena *arena)
 {
     const bf_net *net = d->source->net;
@@ -218,7 +235,7 @@ static bf_status quantize_weights(bf_decoration *d, bf_arena *arena)
     for (int site = 0; site < net->space.weight_count; site++) {
         int value = net->sites[site].value;
         if (d->source->point->bits[site] == BF_FLOAT_BITS)
-            d->weight_bytes += (int64_t)bf_tensor_bytes(&net->graph->values[value].tensor);
+            BF_TRY(keep_float_weight(d, value, &uses[value]));
         else
             BF_TRY(quantize_weight(d, site, &uses[value]));
     }

@@ -17,6 +17,7 @@ from exported import (
     uniform,
 )
 from onnx import TensorProto, numpy_helper
+from onnx.helper import make_node
 from support import bitfront, bitfront_json
 
 UNIFORM = [(8, 8), (5, 3), (2, 4), (4, 8), (8, 16), (16, 8), (16, 16), (32, 4), (8, 32), (3, 32)]
@@ -147,3 +148,85 @@ def test_the_accuracy_level_is_mentioned_where_it_applies(tmp_path, activation_b
     search = uniform(tmp_path, "attention", 4, activation_bits)
     said = bitfront("export", search.folder, "-o", tmp_path / "q.onnx").stderr
     assert ("qdq_matmulnbits_accuracy_level" in said) == mentioned
+
+
+def rounding_nodes(given, made, scale, zero, low, high):
+    """Standard operators that round a tensor to a grid."""
+    constants = {"scale": scale, "zero": zero, "low": low, "high": high}
+    nodes = [
+        make_node("Constant", [], [f"{made}:{k}"], value=numpy_helper.from_array(np.array(v, "f4")))
+        for k, v in constants.items()
+    ]
+    steps = [["Div", "scale"], ["Add", "zero"], ["Round"], ["Clip", "low", "high"]]
+    for op, *operands in [*steps, ["Sub", "zero"], ["Mul", "scale"]]:
+        result = made if op == "Mul" else f"{made}:{op}"
+        nodes.append(make_node(op, [given, *(f"{made}:{name}" for name in operands)], [result]))
+        given = result
+    return nodes
+
+
+def assert_computes_the_point(search, model, nodes):
+    graph = onnx.helper.make_graph(
+        nodes, "g", search.original.graph.input, search.original.graph.output
+    )
+    graph.initializer.extend(model.graph.initializer)
+    imports = [onnx.helper.make_opsetid("", 21)]
+    session = stock_session(
+        onnx.helper.make_model(graph, opset_imports=imports, ir_version=10), optimised=False
+    )
+    samples = np.load(search.data)
+    outputs = np.concatenate([session.run(None, {"x": one[None]})[0] for one in samples])
+    expected = run(export_checked(search.folder, search.points[0]), samples, optimised=False)
+    original = run(search.original, samples)
+    assert mean_nmse(expected, [outputs]) < 0.01 * mean_nmse(original, expected)
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("name", ["residual", "tied"])
+def test_qonnx_computes_what_qdq_does(tmp_path, name, style):
+    search = uniform(tmp_path, name, 3, 5, rules=[STYLES[style]])
+    bitfront("export", search.folder, "--format", "qonnx", "-o", tmp_path / "q.onnx")
+    model = onnx.load(tmp_path / "q.onnx")
+    onnx.checker.check_model(model)
+    nodes, widths = [], set()
+    for node in model.graph.node:
+        if node.op_type != "Quant":
+            nodes.append(node)
+            continue
+        scale, zero, bits = (numpy_helper.to_array(constants_of(model)[k]) for k in node.input[1:])
+        (signed,) = (attribute.i for attribute in node.attribute if attribute.name == "signed")
+        low = -signed * 2.0 ** (bits - 1)
+        nodes += rounding_nodes(node.input[0], node.output[0], scale, zero, low, low + 2**bits - 1)
+        widths.add(int(bits))
+    assert widths - {32} == {3, 5}
+    assert_computes_the_point(search, model, nodes)
+
+
+@pytest.mark.parametrize(
+    ("style", "output", "model_name", "encodings_name"),
+    [
+        ("asymmetric", "q.onnx", "q.onnx", "q.encodings"),
+        ("per_tensor", "m.encodings", "m.encodings.onnx", "m.encodings"),
+    ],
+)
+def test_aimet_computes_what_qdq_does(tmp_path, style, output, model_name, encodings_name):
+    search = uniform(tmp_path, "residual", 3, 5, rules=[STYLES[style]])
+    bitfront("export", search.folder, "--format", "aimet", "-o", tmp_path / output)
+    assert onnx.load(search.model) == search.original
+    model = onnx.load(tmp_path / model_name)
+    onnx.checker.check_model(model, full_check=True)
+    encodings = json.loads((tmp_path / encodings_name).read_text())
+    assert (encodings["version"], len(encodings["param_encodings"])) == ("1.0.0", 4)
+    grids = {e["name"]: e for e in encodings["param_encodings"] + encodings["activation_encodings"]}
+    nodes = []
+    for node in model.graph.node:
+        for index, name in enumerate(node.input):
+            if grid := grids.get(name):
+                weight = constants_of(model).get(name)
+                shape = (-1, *[1] * (len(weight.dims) - 1)) if weight else ()
+                scale, offset = (np.reshape(grid[key], shape) for key in ("scale", "offset"))
+                node.input[index] = f"{node.name}:{index}"
+                high = 2 ** grid["bw"] - 1
+                nodes += rounding_nodes(name, node.input[index], scale, -offset, 0, high)
+        nodes.append(node)
+    assert_computes_the_point(search, model, nodes)

@@ -126,7 +126,7 @@ static bf_usage random_budgets(int chosen)
 {
     bf_usage budgets = BF_NO_BUDGETS;
     for (int figure = 0; figure < BF_FIGURE_COUNT; figure++) {
-        uint8_t plan[MAX_SITES];
+        uint8_t plan[MAX_SITES] = {0};
         first_plan(plan);
         for (int i = 0; i < f.space.site_count; i++)
             while (below(5) < 3 && bf_widths_next(f.widths[i], plan[i]))
