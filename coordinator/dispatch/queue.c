@@ -24,8 +24,8 @@ static bf_status pair_twins(bf_queue *queue, bf_arena *arena, bf_error *err)
         sorted[i] = &queue->tasks[i];
     qsort(sorted, queue->count, sizeof(bf_task *), by_key_then_position);
     for (size_t i = 0; i < queue->count; i++) {
-        bool repeats = i > 0 && bf_hash_equal(sorted[i]->key, sorted[i - 1]->key);
-        sorted[i]->twin = repeats ? sorted[i - 1]->twin : sorted[i];
+        if (i > 0 && bf_hash_equal(sorted[i]->key, sorted[i - 1]->key))
+            sorted[i]->twin = sorted[i - 1]->twin;
         sorted[i]->twin->weight++;
     }
     return BF_OK;
@@ -39,7 +39,8 @@ bf_status bf_queue_init(bf_queue *queue, const bf_batch *batch, bf_store *store,
     BF_ALLOC(arena, queue->keys, queue->count, err);
     for (size_t i = 0; i < queue->count; i++) {
         queue->keys[i] = bf_hash_of(batch->jobs[i].spec);
-        queue->tasks[i] = (bf_task){.job = &batch->jobs[i], .key = &queue->keys[i]};
+        bf_task *task = &queue->tasks[i];
+        *task = (bf_task){.job = &batch->jobs[i], .key = &queue->keys[i], .twin = task};
     }
     BF_TRY(pair_twins(queue, arena, err));
     for (size_t i = 0; i < queue->count; i++) {

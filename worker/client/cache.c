@@ -129,7 +129,7 @@ bf_status bf_cache_open(const char *folder, int64_t limit, const bf_log *log, bf
     if (!cache)
         return BF_NO_MEMORY(err);
     *cache = (bf_cache){.limit = limit, .log = log, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    memcpy(cache->folder, folder, strlen(folder));
+    memcpy(cache->folder, folder, strlen(folder) + 1);
     sweep(cache, limit);
     *out = cache;
     return BF_OK;
