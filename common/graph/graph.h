@@ -34,8 +34,8 @@ typedef enum {
 typedef struct {
     const char *name;
     bf_attr_type type;
-    int64_t i;
     float f;
+    int64_t i;
     const char *text;
     int count; /* of `ints` or `floats` */
     const int64_t *ints;

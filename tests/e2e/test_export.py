@@ -143,6 +143,13 @@ def test_every_layer_gets_an_integer_bias_and_runs_fused(tmp_path):
     assert (types.count("QLinearConv"), types.count("QGemm")) == (3, 1)
 
 
+def test_attention_is_fused_except_for_its_softmax(tmp_path):
+    search = uniform(tmp_path, "attention", 8, 3)
+    stock_session(export_checked(search.folder, search.points[0]), saved=tmp_path / "fused.onnx")
+    types = {node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node}
+    assert {"QLinearMatMul", "Softmax"} <= types and "QLinearSoftmax" not in types
+
+
 @pytest.mark.parametrize(("activation_bits", "mentioned"), [(32, True), (8, False)])
 def test_the_accuracy_level_is_mentioned_where_it_applies(tmp_path, activation_bits, mentioned):
     search = uniform(tmp_path, "attention", 4, activation_bits)
