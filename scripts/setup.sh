@@ -12,6 +12,7 @@ packages_of() {
     python) echo 'python3 python3-venv ca-certificates' ;;
     deb) echo 'dpkg-dev binutils' ;;
     test) echo 'check git time' ;;
+    bench) echo 'time' ;;
     browser) echo 'chromium fonts-dejavu-core' ;;
     lint) echo 'check clang-format clang-tidy shellcheck' ;;
     neon) echo 'gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user' ;;

@@ -1,0 +1,41 @@
+# `make bench` compares speed, and `make bench-quality` accuracy, with ONNX Runtime and Sony's MCT.
+# ROWS='a b' picks some rows; docs/benchmarks.md lists them.
+.PHONY: bench bench-quality bench-inputs
+CORPUS ?= ../shared/corpus
+REPEATS ?= 3
+
+# `make bench MCT_PYTHON=/path/to/python` uses an interpreter that has the requirements already.
+MCT_VENV = $(BUILD)/mct-venv
+ifndef MCT_PYTHON
+MCT_PYTHON = $(MCT_VENV)/bin/python
+MCT_INSTALLED = $(MCT_VENV)/installed
+endif
+
+$(MCT_VENV)/installed: scripts/requirements-mct.txt
+	@$(SETUP) python
+	@echo "Installing MCT and PyTorch into $(@D)"
+	@$(HOST_PYTHON) -m venv --clear $(@D)
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+# The large downloads are left out where no chosen row needs them.
+rows_want = $(if $(ROWS),$(filter $(1),$(ROWS)),all)
+BENCH_MODELS = $(addprefix $(MODELS)/,resnet18_torchscript.onnx minilm.onnx minilm_calib.npz)
+BENCH_MISSING = $(filter-out $(wildcard $(BENCH_MODELS)),$(BENCH_MODELS))
+BENCH_FETCH = $(and $(call rows_want,resnet18% minilm memory),$(BENCH_MISSING),models)
+BENCH_MCT = $(if $(call rows_want,one-point default %bit bops% gradient plot),$(MCT_INSTALLED))
+BENCH_ARGUMENTS = --build $(BUILD) --corpus $(CORPUS) --models $(MODELS) \
+	--mct-python $(MCT_PYTHON) --rows '$(ROWS)' $(BENCH_OPTIONS)
+
+bench-inputs: all $(VENV) $(BENCH_MCT)
+	@$(SETUP) bench
+	@$(if $(BENCH_FETCH),$(MAKE) --no-print-directory $(BENCH_FETCH))
+
+bench: bench-inputs $(BUILD)/bench-engine
+	$(PYTHON) scripts/bench/speed.py $(BENCH_ARGUMENTS) --repeats $(REPEATS)
+
+bench-quality: bench-inputs
+	$(PYTHON) scripts/bench/quality.py $(BENCH_ARGUMENTS) --plot docs/frontiers.svg
+
+$(BUILD)/bench-engine: $(BUILD)/scripts/bench/engine.o $(BUILD)/scripts/bench/peak.o $(LIBRARIES)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COORDINATOR_LIBS)
