@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 from numpy.typing import NDArray
 from onnxruntime import quantization
@@ -133,6 +134,13 @@ class Model:
         return {self.input: np.ascontiguousarray(ready, np.float32)}
 
 
+def with_axes(path: Path) -> onnx.ModelProto:
+    """The model at an opset whose quantizers can have a scale for each channel."""
+    model, least = onnx.load(path), 13
+    opset = next(entry.version for entry in model.opset_import if not entry.domain)
+    return model if opset >= least else onnx.version_converter.convert_version(model, least)
+
+
 class Reader:
     """Samples as ONNX Runtime's quantizer wants them."""
 
@@ -220,7 +228,9 @@ class Bench:
         logging.disable(logging.WARNING)
         with tempfile.TemporaryDirectory(dir=self.folder) as staging:
             prepared, quantized = Path(staging, "prepared.onnx"), Path(staging, "quantized.onnx")
-            quantization.quant_pre_process(model.path, prepared, skip_symbolic_shape=True)
+            source = Path(staging, "source.onnx")
+            onnx.save(with_axes(model.path), source)
+            quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
             quantization.quantize_static(
                 prepared,
                 quantized,
