@@ -7,7 +7,10 @@ FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 fuzz:
 	@$(SETUP) build fuzz
 	@$(MAKE) $(AFTER_SETUP) CC=clang BUILD=$(BUILD)/fuzz KERNEL_FLAGS= \
-		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' run-fuzzers
+		VECTOR_FLAGS=-fno-sanitize=all CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' run-fuzzers
+
+# Instrumenting the unrolled vector kernels takes clang many minutes; test-sanitize covers them.
+$(BUILD)/worker/kernels/set_%.o: FILE_FLAGS += $(VECTOR_FLAGS)
 
 run-fuzzers: $(addprefix run-fuzzer-,$(FUZZ_TARGETS))
 
