@@ -14,7 +14,7 @@ endif
 
 $(EXPORTS_VENV)/installed: scripts/requirements-exports.txt
 	@scripts/setup.sh python
-	@echo "Installing qonnx and aimet-onnx into $(@D)"
+	@echo "Installing qonnx, aimet-onnx and brevitas into $(@D)"
 	@$(HOST_PYTHON) -m venv --clear $(@D)
 	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@
