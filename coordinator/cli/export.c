@@ -97,8 +97,11 @@ static bf_status export_point(const export_args *args, const bf_call *call, bf_r
     BF_TRY(bf_run_find(run, id, &chosen, err));
 
     bf_blobs blobs = bf_store_blobs(run->store);
-    bf_export_source source = {
-        .net = chosen.net, .point = &chosen.point, .blobs = &blobs, .log = call->log};
+    bf_export_source source = {.net = chosen.net,
+                               .point = &chosen.point,
+                               .blobs = &blobs,
+                               .target = chosen.listed.setting.space.target,
+                               .log = call->log};
     bf_export_sizes sizes = {0};
     BF_TRY(bf_run_portable(run, &chosen.listed, &source.portable, err));
     BF_TRY(format->write(&source, args->output, &sizes, err));

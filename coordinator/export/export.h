@@ -10,6 +10,7 @@ typedef struct {
     const bf_net *net;
     const bf_point *point;
     const bf_blobs *blobs; /* holds the point's weights */
+    const char *target;    /* that the point was searched for; may be NULL */
     const bf_log *log;
 } bf_export_source;
 

@@ -8,6 +8,7 @@ const bf_export_format *bf_export_format_at(size_t index)
         {"qdq", bf_export_qdq},
         {"qonnx", bf_export_qonnx},
         {"aimet", bf_export_aimet},
+        {"rules", bf_export_rules},
     };
     return index < BF_COUNT(formats) ? &formats[index] : NULL;
 }
