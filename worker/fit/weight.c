@@ -117,7 +117,7 @@ static void pool_covariances(fitting *f)
     f->groups = first->groups;
     f->covariance = first->covariance;
     /* With few rows for its size, a covariance has directions that only seem not to matter. */
-    f->damping = f->fit->damping * (0.01 + 0.05 * (double)f->depth / (double)rows);
+    f->damping = f->fit->damping * (0.01 + 0.5 * (double)f->depth / (double)rows);
 }
 
 static bf_status fit_group(fitting *f, size_t group, bf_arena *scratch, bf_error *err)
