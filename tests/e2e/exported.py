@@ -1,16 +1,12 @@
 """Running exports in ONNX Runtime, and measuring their error without bitfront's help."""
 
 import json
-import platform
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 from export_models import write_model
-from support import bitfront, nmse
-
-SATURATES = platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
+from support import SATURATES, bitfront, nmse
 
 
 def stock_session(model, optimised=True, saved=None):

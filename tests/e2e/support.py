@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,8 @@ BITFRONT = BUILD / "bitfront"
 WORKER = BUILD / "bitfront-worker"
 CORPUS = ROOT.parent / "shared" / "corpus"
 ODD_MODELS = ROOT.parent / "shared" / "odd-models"
+# Without VNNI, ONNX Runtime's default int8 kernels saturate.
+SATURATES = platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
 
 
 def bitfront(*args, status=0, **options):
@@ -37,6 +40,8 @@ def session(model, optimised=True):
     options.log_severity_level = 3
     # Otherwise ONNX Runtime quantizes a MatMul's float input unasked.
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    if SATURATES:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
