@@ -1,12 +1,15 @@
 """Running exports in ONNX Runtime, and measuring their error without bitfront's help."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from export_models import write_model
-from support import SATURATES, bitfront, nmse
+from onnx import numpy_helper
+from support import SATURATES, bitfront, bitfront_json, nmse
 
 
 def stock_session(model, optimised=True, saved=None):
@@ -72,6 +75,11 @@ def export_checked(folder, point):
     return model
 
 
+def write_json(path, content):
+    path.write_text(json.dumps(content, indent=1))
+    return path
+
+
 class Search:
     """A finished search of one of the generated models."""
 
@@ -79,8 +87,7 @@ class Search:
         self.model, self.data = write_model(name, folder)
         self.folder = folder / "run"
         if rules:
-            (folder / "config.json").write_text(json.dumps({"rules": rules}))
-            options += ("--config", folder / "config.json")
+            options += ("--config", write_json(folder / "config.json", {"rules": rules}))
         bitfront(
             "search", self.model, "--data", self.data, "-o", self.folder, "--threads", 1, *options
         )
@@ -93,3 +100,50 @@ def uniform(folder, name, weight_bits, activation_bits, rules=None):
     search = Search(folder, name, *widths, "--no-refit", rules=rules)
     assert len(search.points) == 1
     return search
+
+
+def assert_behaves_as_eval(search, point):
+    samples = np.load(search.data)
+    exported = export_checked(search.folder, point)
+    assert exported.graph.input == search.original.graph.input
+    assert exported.graph.output == search.original.graph.output
+    chosen = ("--run", search.folder, "--point", point["id"])
+    expected = bitfront_json("eval", search.model, "--data", search.data, *chosen)["error"]
+    references = run(before_softmax(search.original), samples)
+    # A float16 model's own rounding is an error that no point is charged with.
+    noise = 1e-6 if samples.dtype == np.float16 else 1e-10
+    for optimised in (False, True):
+        error = mean_nmse(references, run(before_softmax(exported), samples, optimised))
+        assert error == pytest.approx(expected, rel=0.05, abs=noise), (optimised, point)
+    return exported
+
+
+def constants_of(model):
+    return {tensor.name: tensor for tensor in model.graph.initializer}
+
+
+def dequantized_inputs(model, layer, operand):
+    """The initializers of the DequantizeLinear that feeds an operand, with that node."""
+    producers = {name: node for node in model.graph.node for name in node.output}
+    (node,) = (node for node in model.graph.node if node.name == layer)
+    source = producers[node.input[operand]]
+    while source.op_type != "DequantizeLinear":
+        source = producers[source.input[0]]
+    return [constants_of(model).get(name) for name in source.input], source
+
+
+def integer_weight(model, layer):
+    """A layer's codes, scales and zero points, in the shapes that the file gives them."""
+    arrays = map(numpy_helper.to_array, dequantized_inputs(model, layer, 1)[0])
+    codes, scales, zeros = arrays
+    return SimpleNamespace(codes=codes.astype(int), scales=scales, zeros=zeros.astype(int))
+
+
+def activation_grids(model):
+    """The scale and the unsigned zero point of each QuantizeLinear, by the name of its input."""
+    constants = constants_of(model)
+    return {
+        node.input[0]: tuple(numpy_helper.to_array(constants[k]).item() for k in node.input[1:])
+        for node in model.graph.node
+        if node.op_type == "QuantizeLinear"
+    }

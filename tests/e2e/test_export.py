@@ -8,7 +8,9 @@ import pytest
 from export_models import MODELS
 from exported import (
     Search,
-    before_softmax,
+    assert_behaves_as_eval,
+    constants_of,
+    dequantized_inputs,
     export_checked,
     mean_nmse,
     run,
@@ -18,39 +20,9 @@ from exported import (
 )
 from onnx import TensorProto, numpy_helper
 from onnx.helper import make_node
-from support import bitfront, bitfront_json
+from support import bitfront
 
 UNIFORM = [(8, 8), (5, 3), (2, 4), (4, 8), (8, 16), (16, 8), (16, 16), (32, 4), (8, 32), (3, 32)]
-
-
-def assert_behaves_as_eval(search, point):
-    samples = np.load(search.data)
-    exported = export_checked(search.folder, point)
-    assert exported.graph.input == search.original.graph.input
-    assert exported.graph.output == search.original.graph.output
-    chosen = ("--run", search.folder, "--point", point["id"])
-    expected = bitfront_json("eval", search.model, "--data", search.data, *chosen)["error"]
-    references = run(before_softmax(search.original), samples)
-    # A float16 model's own rounding is an error that no point is charged with.
-    noise = 1e-6 if samples.dtype == np.float16 else 1e-10
-    for optimised in (False, True):
-        error = mean_nmse(references, run(before_softmax(exported), samples, optimised))
-        assert error == pytest.approx(expected, rel=0.05, abs=noise), (optimised, point)
-    return exported
-
-
-def constants_of(model):
-    return {tensor.name: tensor for tensor in model.graph.initializer}
-
-
-def dequantized_inputs(model, layer, operand):
-    """The initializers of the DequantizeLinear that feeds an operand, with that node."""
-    producers = {name: node for node in model.graph.node for name in node.output}
-    (node,) = (node for node in model.graph.node if node.name == layer)
-    source = producers[node.input[operand]]
-    while source.op_type != "DequantizeLinear":
-        source = producers[source.input[0]]
-    return [constants_of(model).get(name) for name in source.input], source
 
 
 @pytest.mark.parametrize(("weight_bits", "activation_bits"), UNIFORM)
