@@ -19,6 +19,12 @@ CORPUS = ROOT.parent / "shared" / "corpus"
 ODD_MODELS = ROOT.parent / "shared" / "odd-models"
 # Without VNNI, ONNX Runtime's default int8 kernels saturate.
 SATURATES = platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
+# The environment without the settings of the make that runs these tests.
+OUTSIDE_MAKE = {
+    name: value
+    for name, value in os.environ.items()
+    if not name.startswith(("MAKE", "MFLAGS", "BUILD"))
+}
 
 
 def bitfront(*args, status=0, **options):

@@ -7,15 +7,12 @@ import subprocess
 
 import onnx
 import pytest
-from support import BUILD, ROOT
-
-# Without the settings of the make that runs these tests.
-ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "MFLAGS", "BUILD"))}
+from support import BUILD, OUTSIDE_MAKE, ROOT
 
 
 def run(*command, cwd=ROOT):
     done = subprocess.run(
-        command, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True, check=False
+        command, cwd=cwd, env=OUTSIDE_MAKE, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
     return done.stdout
