@@ -11,6 +11,8 @@ from export_models import write_model
 from onnx import numpy_helper
 from support import SATURATES, bitfront, bitfront_json, nmse
 
+OBJECTIVES = ("error", "weights_memory", "activation_memory", "bops")
+
 
 def stock_session(model, optimised=True, saved=None):
     """A session with no option that changes results, except the one old processors need."""
@@ -58,6 +60,23 @@ def mean_nmse(references, outputs):
 
 def points_of(folder):
     return json.loads((folder / "frontier.json").read_text())["points"]
+
+
+def dominated(points):
+    """The ids of the points that another matches in every objective and beats in one."""
+    figures = np.array([[point[key] for key in OBJECTIVES] for point in points])
+    assert np.isfinite(figures).all()
+    return [
+        point["id"]
+        for point, own in zip(points, figures, strict=True)
+        if ((figures <= own).all(axis=1) & (figures < own).any(axis=1)).any()
+    ]
+
+
+def instruction_sets(model):
+    """The values of --isa that this processor takes."""
+    names = ("scalar", "avx2", "avx512", "neon")
+    return [n for n in names if bitfront("inspect", model, "--isa", n, status=None).returncode == 0]
 
 
 def spread(items, count):

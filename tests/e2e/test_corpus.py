@@ -11,11 +11,19 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import pytest
-from exported import before_softmax, export_checked, mean_nmse, points_of, run, spread
+from exported import (
+    before_softmax,
+    dominated,
+    export_checked,
+    instruction_sets,
+    mean_nmse,
+    points_of,
+    run,
+    spread,
+)
 from support import CORPUS, bitfront, bitfront_json
 
 FULL = os.environ.get("BITFRONT_FULL") == "1"
-OBJECTIVES = ("error", "weights_memory", "activation_memory", "bops")
 
 pytestmark = pytest.mark.usefixtures("corpus")
 
@@ -123,10 +131,8 @@ def test_the_resnet20_frontier_spans_the_widths(searched):
 
 @every_model
 def test_no_point_is_dominated(searched, model):
-    figures = np.array([[point[key] for key in OBJECTIVES] for point in points_of(searched(model))])
-    assert len(figures) > 1 and np.isfinite(figures).all()
-    for own in figures:
-        assert not ((figures <= own).all(axis=1) & (figures < own).any(axis=1)).any()
+    points = points_of(searched(model))
+    assert len(points) > 1 and dominated(points) == []
 
 
 @every_model
@@ -160,12 +166,6 @@ def test_exports_agree_with_eval(tmp_path, searched, model):
     assert not disagreements
 
 
-def instruction_sets():
-    path = MODELS["mnist"].path
-    names = ("scalar", "avx2", "avx512", "neon")
-    return [n for n in names if bitfront("inspect", path, "--isa", n, status=None).returncode == 0]
-
-
 @every_model
 def test_the_frontier_is_the_same_on_any_threads_and_instructions(tmp_path, searched, model):
     if FULL:
@@ -175,7 +175,8 @@ def test_the_frontier_is_the_same_on_any_threads_and_instructions(tmp_path, sear
         expected = model.search(tmp_path / "default", *effort)
     else:
         pytest.skip("needs BITFRONT_FULL=1")
-    variants = [("--threads", 1), ("--threads", 2)] + [("--isa", n) for n in instruction_sets()]
+    variants = [("--threads", 1), ("--threads", 2)]
+    variants += [("--isa", name) for name in instruction_sets(model.path)]
     assert ("--isa", "scalar") in variants
     for option, value in variants:
         folder = model.search(tmp_path / str(value), *effort, option, value)
