@@ -166,5 +166,7 @@ bf_status bf_problem_search(bf_problem *problem, const bf_search_request *reques
     BF_TRY(bf_run_claim(request->folder, &subject, run, err));
     bf_status status =
         *interrupted ? BF_STOPPED : search_and_record(problem, request, interrupted, run, err);
+    if (status == BF_BAD_INPUT)
+        bf_run_release(run);
     return status == BF_STOPPED && *interrupted ? BF_FAIL(err, BF_STOPPED, "interrupted") : status;
 }

@@ -122,7 +122,14 @@ bf_status bf_run_claim(const char *folder, const bf_subject *subject, bf_run *ru
     }
     bf_buffer bytes = {0};
     bf_subject_pack(subject, &bytes);
+    run->newly_claimed = true;
     return set_record(run, RUN_SECTION, SUBJECT_KEY, &bytes, err);
+}
+
+void bf_run_release(bf_run *run)
+{
+    if (run->newly_claimed)
+        set_record(run, RUN_SECTION, SUBJECT_KEY, &(bf_buffer){0}, NULL);
 }
 
 void bf_run_close(bf_run *run)

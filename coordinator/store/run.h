@@ -13,6 +13,7 @@
 typedef struct {
     bf_store *store;
     bf_subject subject;
+    bool newly_claimed;
     bf_frontier frontier; /* of the latest finished search */
     bf_net *net;          /* the frontier's */
     bf_net *earlier_net;
@@ -34,7 +35,10 @@ bf_status bf_run_open(const char *folder, bf_run *run, bf_error *err);
  * input, and stays as it was. */
 bf_status bf_run_claim(const char *folder, const bf_subject *subject, bf_run *run, bf_error *err);
 
-/* Needed after either of those, even if it failed. */
+/* Undoes a claim that created the run, so that a corrected model or data may have the folder. */
+void bf_run_release(bf_run *run);
+
+/* Needed after opening or claiming, even if that failed. */
 void bf_run_close(bf_run *run);
 
 /* The path of a file in the run's folder, or NULL when memory runs out. */
