@@ -94,7 +94,7 @@ static void add_time_left(bf_buffer *line, size_t total, double now)
         bf_buffer_printf(line, ", %lds left", left);
 }
 
-static void show_progress(size_t total, double now)
+static void show_progress(size_t total, double now, bool new_stage)
 {
     bf_buffer line = {0};
     bf_text_printable(&line, terminal.stage);
@@ -104,7 +104,10 @@ static void show_progress(size_t total, double now)
         for (size_t i = 0; i < BAR_WIDTH; i++)
             bf_buffer_append(&line, i < filled ? "#" : "-", 1);
     }
-    bf_buffer_printf(&line, "%c %zu/%zu", terminal.interactive ? ']' : ':', terminal.done, total);
+    /* A count that is never updated would read as a stage that got nowhere. */
+    if (terminal.interactive || !new_stage)
+        bf_buffer_printf(&line, "%c %zu/%zu", terminal.interactive ? ']' : ':', terminal.done,
+                         total);
     add_time_left(&line, total, now);
     int width = screen_columns() - 1;
     if (terminal.interactive)
@@ -130,7 +133,7 @@ static void on_progress(void *user, const char *stage, size_t done, size_t total
         terminal.first_done = done;
     terminal.done = done;
     if (new_stage || now - terminal.shown >= (terminal.interactive ? redraw_seconds : line_seconds))
-        show_progress(total, now);
+        show_progress(total, now, new_stage);
     pthread_mutex_unlock(&lock);
 }
 
