@@ -74,14 +74,20 @@ static bf_status append_after(bf_decoration *d, int maker, const char *op, const
     return bf_graph_add_node(d->graph, &added, d->err);
 }
 
+int bf_decorate_fence(bf_decoration *d, int value)
+{
+    if (d->status != BF_OK)
+        return BF_NONE;
+    return bf_decorate_node(d, d->graph->values[value].name, "unfused",
+                            (bf_node){.op = "Sum", .input_count = 1, .inputs = &value});
+}
+
 void bf_decorate_fence_input(bf_decoration *d, int net_node, int operand)
 {
     int node = d->node_of[net_node];
     if (node == BF_NONE)
         return;
-    int value = d->graph->nodes[node].inputs[operand];
-    int fenced = bf_decorate_node(d, d->graph->values[value].name, "unfused",
-                                  (bf_node){.op = "Sum", .input_count = 1, .inputs = &value});
+    int fenced = bf_decorate_fence(d, d->graph->nodes[node].inputs[operand]);
     if (d->status == BF_OK)
         d->graph->nodes[node].inputs[operand] = fenced;
 }

@@ -51,8 +51,11 @@ int bf_decorate_constant(bf_decoration *d, const char *name, const char *role,
 int bf_decorate_node(bf_decoration *d, const char *name, const char *role, bf_node node);
 
 /* A Sum of one term is the identity, but unlike Identity it outlasts other tools' optimisers, and
- * so keeps them from treating its two sides as neighbours. These put one before an input, or after
- * the first output, of one of the net's nodes. The output keeps its name. */
+ * so keeps them from treating its two sides as neighbours. This returns the Sum's output. */
+int bf_decorate_fence(bf_decoration *d, int value);
+
+/* These put one before an input, or after the first output, of one of the net's nodes. The output
+ * keeps its name. */
 void bf_decorate_fence_input(bf_decoration *d, int net_node, int operand);
 void bf_decorate_fence_output(bf_decoration *d, int net_node);
 

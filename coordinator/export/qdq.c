@@ -55,6 +55,22 @@ static bf_shape scale_shape(const bf_site *site, const bf_qweight *weight)
                            : (bf_shape){2, {groups, weight->channels}};
 }
 
+/* Under session.x64quantprecision, ONNX Runtime converts large 8-bit codes once for each reader of
+ * their DequantizeLinear, and fails to load the model at the second. Those get one reader: a fence.
+ */
+static bool needs_one_reader(const bf_decoration *d, int site)
+{
+    const bf_net *net = d->source->net;
+    const bf_node *nodes = net->graph->nodes;
+    if (!((const qdq_state *)d->user)->large_codes[site] || d->source->point->bits[site] > 8)
+        return false;
+    int readers = 0;
+    for (const bf_node *node = nodes; node < nodes + net->graph->node_count; node++)
+        for (int i = 0; i < node->input_count && !bf_node_is(node, "Transpose"); i++)
+            readers += node->inputs[i] != BF_NONE && net->grid_of[node->inputs[i]] == site;
+    return readers > 1;
+}
+
 static int spell_weight(bf_decoration *d, int site, const bf_qweight *weight)
 {
     qdq_state *state = d->user;
@@ -81,8 +97,9 @@ static int spell_weight(bf_decoration *d, int site, const bf_qweight *weight)
     }
     int64_t bytes = (int64_t)bf_tensor_bytes(&codes);
     d->weight_bytes += container == BF_INT4 ? BF_CEIL_DIV(bytes, 2) : bytes;
-    return dequantize(d, bf_decorate_site_name(d, site), &codes, &scales, &zeros,
-                      groups > 1 ? 1 - own->axis : own->axis, groups > 1 ? weight->group : 0);
+    int real = dequantize(d, bf_decorate_site_name(d, site), &codes, &scales, &zeros,
+                          groups > 1 ? 1 - own->axis : own->axis, groups > 1 ? weight->group : 0);
+    return needs_one_reader(d, site) ? bf_decorate_fence(d, real) : real;
 }
 
 static int spell_bias(bf_decoration *d, const char *name, const bf_tensor *codes,
@@ -253,7 +270,8 @@ static void mention_runtime_settings(const bf_decoration *d)
         treatment chosen = choose_treatment(d->source, layer);
         rounds_input |= chosen == ROUNDS_INPUT;
         saturates |= chosen == FUSABLE && layer->linear && state->large_codes[layer->weight] &&
-                     bf_export_bits(d->source, layer->input) == 8;
+                     bf_export_bits(d->source, layer->input) == 8 &&
+                     !needs_one_reader(d, layer->weight);
     }
     if (rounds_input)
         bf_log_say(d->source->log, BF_LOG_NOTE,

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from export_models import MODELS
 from exported import (
@@ -96,6 +97,17 @@ def test_a_shared_weight_is_stored_once_in_its_container(tmp_path, bits, contain
     assert -(2 ** (bits - 1)) <= codes.min() and codes.max() < 2 ** (bits - 1)
     (line,) = (line for line in said.splitlines() if "as stored" in line)
     assert line.split()[-2].replace(",", "") == str((40 * 16 + 5 * 4) * stored_bits // 8)
+
+
+def test_a_shared_8_bit_weight_loads_with_the_option_for_old_processors(tmp_path):
+    search = uniform(tmp_path, "tied", 8, 8)
+    exported = export_checked(search.folder, search.points[0])
+    assert [node.op_type for node in exported.graph.node if "table_dequantized" in node.input] == [
+        "Sum"
+    ]
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    ort.InferenceSession(exported.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
 def test_every_layer_gets_an_integer_bias_and_runs_fused(tmp_path):
