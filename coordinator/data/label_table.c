@@ -288,6 +288,16 @@ static bf_status read_named_row(table *t, bf_error *err)
     return BF_OK;
 }
 
+/* Names are compared as bytes, and an accented letter has two encodings that look alike. */
+static const char *accent_hint(const char *name)
+{
+    while (*name && (uint8_t)*name < 0x80)
+        name++;
+    return *name ? ". Accents must be encoded as in the file's name: macOS often writes them "
+                   "decomposed (NFD), and other systems composed (NFC)"
+                 : "";
+}
+
 static bf_status read_named_rows(table *t, const bf_listing *listing, bf_error *err)
 {
     for (size_t i = 0; i < t->file_count; i++)
@@ -301,12 +311,13 @@ static bf_status read_named_rows(table *t, const bf_listing *listing, bf_error *
         missing += t->labels[i] == UNSET;
         example = t->labels[i] == UNSET ? i : example;
     }
-    if (missing > 0)
-        return BF_FAIL(err, BF_BAD_INPUT,
-                       "no row for %zu of the %zu files, such as \"%s\"; check its spelling and "
-                       "that the table is saved as UTF-8, or add it, with -1 for no label",
-                       missing, t->file_count, listing->files[example] + listing->prefix);
-    return BF_OK;
+    if (missing == 0)
+        return BF_OK;
+    const char *name = listing->files[example] + listing->prefix;
+    return BF_FAIL(err, BF_BAD_INPUT,
+                   "no row for %zu of the %zu files, such as \"%s\"; check its spelling and that "
+                   "the table is saved as UTF-8, or add it, with -1 for no label%s",
+                   missing, t->file_count, name, accent_hint(name));
 }
 
 /* Rows that name other files must not be taken for these, one after another. */

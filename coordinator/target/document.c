@@ -88,8 +88,14 @@ static const char *syntax_remedy(const json_error_t *error)
         return "give each key once";
     case json_error_premature_end_of_input:
         return "the file is empty, cut short or not UTF-8";
+    case json_error_null_character:
+    case json_error_null_byte_in_key:
+        return "take the NUL character out of the text";
     default:
-        return "JSON takes straight double quotes, no comments and no comma after a last item";
+        return strstr(error->text, "invalid escape")
+                   ? "write a backslash as \\\\, and a path with /"
+                   : "JSON takes straight double quotes, numbers in digits, no comments and no "
+                     "comma after a last item";
     }
 }
 

@@ -373,6 +373,9 @@ def test_labels_from_a_table_beside_the_images():
         with open("images/labels.csv", "wb") as file:
             file.write(table.encode(encoding))
         assert "UTF-8" in refusal(colour_classifier(), "images", *options)
+    with open("images/labels.csv", "wb") as file:
+        file.write(table.replace("é", "e\u0301").encode())
+    assert "decomposed (NFD)" in refusal(colour_classifier(), "images", *options)
 
 
 def test_labels_by_position_warn_of_an_order_that_surprises():

@@ -263,12 +263,13 @@ def test_the_accumulator_limit_holds_on_the_final_weights(tmp_path, limit):
     assert max(layer["worst_accumulator_bits"] for layer, _, _ in found) > limit
 
 
-def test_an_accumulator_limit_that_no_plan_meets_exits_3(tmp_path):
-    model, data = write_model("dense", tmp_path)
-    rule = {"name": "dense2", "max_accumulator_bits": 4}
+@pytest.mark.parametrize(("name", "layer"), [("dense", "dense2"), ("attention", "mix")])
+def test_an_accumulator_limit_that_no_plan_meets_exits_3(tmp_path, name, layer):
+    model, data = write_model(name, tmp_path)
+    rule = {"name": layer, "max_accumulator_bits": 4}
     options = ("--config", write_json(tmp_path / "c.json", {"rules": [rule]}), "--threads", 1)
     said = bitfront("search", model, "--data", data, "-o", tmp_path / "run", *options, status=3)
-    assert "dense2 needs an accumulator" in said.stderr
+    assert layer in said.stderr and "accumulator" in said.stderr
 
 
 def managed(folder, resources):
@@ -345,6 +346,23 @@ MISTAKES = [
 def test_mistakes_are_explained(model, tmp_path, config, first, second):
     said = inspect(model, tmp_path, config, status=2).stderr
     assert "config.json, line" in said and first in said and second in said
+
+
+def test_a_config_as_windows_saves_it(model, tmp_path):
+    config = {"comment": "für Größe", "rules": RISING}
+    expected, path = inspect(model, tmp_path, config).stdout, tmp_path / "config.json"
+    text = json.dumps(config, indent=1, ensure_ascii=False).replace("\n", "\r\n")
+    path.write_bytes(text.encode("utf-8-sig"))
+    assert bitfront("inspect", model, "--config", path).stdout == expected
+    for content, words in [
+        (text.encode("utf-16"), ("line 1", "UTF-8")),
+        (text.encode("cp1252"), ("line 2", "UTF-8")),
+        (text.replace("für", "C:\\plans").encode(), ("line 2", "backslash")),
+        (text.replace("true", "true,").encode(), ("line 8", "comma")),
+    ]:
+        path.write_bytes(content)
+        said = bitfront("inspect", model, "--config", path, status=2).stderr
+        assert all(word in said for word in words), said
 
 
 def test_a_tie_that_cannot_hold_is_explained(model, tmp_path):

@@ -60,7 +60,6 @@ static bf_status limit_accumulator(linker *l, bf_layer *layer, const int *sites,
     int asked = tighter(layer->accumulator_bits, placer->options->max_accumulator_bits);
     relation r = {.sites = {sites[0], sites[1], BF_NONE},
                   .holds = worst_sum_fits,
-                  .what = "the accumulator's width",
                   .depth = layer->depth,
                   .limit = tighter(asked, placer->profile->accumulator_bits),
                   .wide_limit = tighter(asked, placer->profile->wide_accumulator_bits)};
@@ -70,7 +69,12 @@ static bf_status limit_accumulator(linker *l, bf_layer *layer, const int *sites,
         r.limit = r.limit == layer->accumulator_bits ? 0 : r.limit;
         r.wide_limit = 0;
     }
-    return r.limit || r.wide_limit ? relate(l, &r, err) : BF_OK;
+    if (!r.limit && !r.wide_limit)
+        return BF_OK;
+    r.what =
+        bf_arena_printf(&l->placer->scratch, "the limit of %d bits on the accumulator of '%s'",
+                        tighter(r.limit, r.wide_limit), placer->graph->nodes[layer->node].name);
+    return r.what ? relate(l, &r, err) : BF_NO_MEMORY(err);
 }
 
 static bf_status relate_layer(linker *l, int index, bf_error *err)
@@ -259,7 +263,8 @@ static bf_status unsatisfiable(const linker *l, const relation *r, bf_error *err
     bf_buffer_clear(&text);
     if (r->source)
         bf_doc_locate(r->source, err);
-    return BF_BAD_INPUT;
+    /* An accumulator's limit is a budget, as it is where the search finds it out of reach. */
+    return r->holds == worst_sum_fits ? BF_INFEASIBLE : BF_BAD_INPUT;
 }
 
 /* A site that cannot take both wide widths is not widened at all, unless nothing else is left. */
