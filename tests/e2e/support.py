@@ -19,6 +19,8 @@ CORPUS = ROOT.parent / "shared" / "corpus"
 ODD_MODELS = ROOT.parent / "shared" / "odd-models"
 # Without VNNI, ONNX Runtime's default int8 kernels saturate.
 SATURATES = platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
+# Asks for the long forms of some tests.
+FULL = os.environ.get("BITFRONT_FULL") == "1"
 # The environment without the settings of the make that runs these tests.
 OUTSIDE_MAKE = {
     name: value

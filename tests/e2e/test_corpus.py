@@ -5,7 +5,6 @@ By default only resnet20 gets a full search, and a spread of points is checked. 
 """
 
 import functools
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,9 +20,7 @@ from exported import (
     run,
     spread,
 )
-from support import CORPUS, bitfront, bitfront_json
-
-FULL = os.environ.get("BITFRONT_FULL") == "1"
+from support import CORPUS, FULL, bitfront, bitfront_json
 
 pytestmark = pytest.mark.usefixtures("corpus")
 

@@ -1,4 +1,7 @@
-"""Frontiers keep their budgets, hold no dominated point, and miss little that enumeration finds."""
+"""Frontiers keep their budgets, hold no dominated point, and miss little that enumeration finds.
+
+BITFRONT_FULL=1 tries many more random graphs.
+"""
 
 import re
 
@@ -7,10 +10,11 @@ import pytest
 from clusters import batches
 from exported import OBJECTIVES, dominated, points_of
 from onnx.helper import make_node
-from support import bitfront, save_model
+from support import FULL, bitfront, save_model
 
 FIGURES = ["weights_memory", "activation_memory", "total_memory", "bops"]
 LENGTH = 5
+GRAPHS = 30 if FULL else 4
 
 
 class RandomGraph:
@@ -104,7 +108,7 @@ class RandomGraph:
         return bitfront("search", *arguments, status=status)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(GRAPHS))
 def test_points_keep_any_set_of_budgets_and_none_is_dominated(tmp_path, seed):
     graph = RandomGraph(tmp_path, seed)
     graph.search({})
@@ -120,7 +124,7 @@ def test_points_keep_any_set_of_budgets_and_none_is_dominated(tmp_path, seed):
         assert all(point[key] <= limit for point in points for key, limit in budgets.items())
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(GRAPHS // 4))
 @pytest.mark.parametrize("key", FIGURES)
 def test_an_impossible_budget_exits_3_with_the_least_that_is_possible(tmp_path, key, seed):
     graph = RandomGraph(tmp_path, seed)
