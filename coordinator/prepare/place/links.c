@@ -301,6 +301,20 @@ static bf_status drop_unsupported_widths(const linker *l, bf_error *err)
     return BF_OK;
 }
 
+/* The search adds wide widths only where 8 bits ruin a tensor, so no relation may depend on them.
+ */
+static bf_status check_offered_widths(linker l, bf_error *err)
+{
+    tuple_list list;
+    l.possible = l.placer->net->space.widths;
+    for (int i = 0; i < l.count; i++) {
+        list_tuples(&l, &l.relations[i], &list);
+        if (list.count == 0)
+            return unsatisfiable(&l, &l.relations[i], err);
+    }
+    return BF_OK;
+}
+
 /* Sites with one width left are no part of a link, and a link that allows everything is dropped. */
 static bf_status add_link(const linker *l, const relation *r, bf_error *err)
 {
@@ -346,6 +360,7 @@ bf_status bf_place_links(bf_placer *placer, bf_error *err)
             BF_TRY(relate_clamp(&l, i, err));
     }
     BF_TRY(drop_unsupported_widths(&l, err));
+    BF_TRY(check_offered_widths(l, err));
     for (int i = 0; i < l.count; i++)
         BF_TRY(add_link(&l, &l.relations[i], err));
     return BF_OK;
