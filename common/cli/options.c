@@ -19,14 +19,14 @@ static const bf_option general_options[] = {
     {0},
 };
 
-const bf_option_group bf_general_options = {"General", general_options, 0};
+static const bf_option_group general_group = {"General", general_options, 0};
 
 const bf_option_group *bf_command_group(const bf_command *command, size_t index)
 {
     size_t count = 0;
     while (command->groups && command->groups[count].options)
         count++;
-    return index < count ? &command->groups[index] : index == count ? &bf_general_options : NULL;
+    return index < count ? &command->groups[index] : index == count ? &general_group : NULL;
 }
 
 typedef struct {
@@ -46,7 +46,7 @@ static void list_slots(parser *self, const bf_command *command, void *args, bf_c
 {
     const bf_option_group *group;
     for (size_t i = 0; (group = bf_command_group(command, i)); i++) {
-        char *base = group == &bf_general_options ? (char *)call : (char *)args + group->offset;
+        char *base = group == &general_group ? (char *)call : (char *)args + group->offset;
         for (const bf_option *option = group->options; option->name; option++) {
             assert(self->slot_count < MAX_OPTIONS);
             self->slots[self->slot_count++] = (slot){option, base + option->offset, false};

@@ -60,9 +60,6 @@ typedef struct {
     const bf_command *const *commands;           /* NULL ends the list */
 } bf_program;
 
-/* --quiet, --isa, --help and --version, which fill a bf_call. */
-extern const bf_option_group bf_general_options;
-
 /* The command's groups and then the general one; NULL past the end. */
 const bf_option_group *bf_command_group(const bf_command *command, size_t index);
 

@@ -8,7 +8,7 @@
 #include "coordinator/report/picks.h"
 #include "coordinator/report/shell.h"
 
-const char *bf_figure_label(bf_figure figure)
+static const char *figure_label(bf_figure figure)
 {
     static const char *const labels[] = {"weights memory", "activation memory", "total memory",
                                          "bit operations"};
@@ -24,7 +24,7 @@ static bf_short_text format_figure(bf_figure figure, const bf_usage *usage)
 void bf_summary_figures(const bf_usage *usage, const bf_usage *w8a8, bf_buffer *out)
 {
     for (bf_figure figure = 0; figure < BF_FIGURE_COUNT; figure++) {
-        bf_buffer_printf(out, "%-18s %18s %-5s %9s", bf_figure_label(figure),
+        bf_buffer_printf(out, "%-18s %18s %-5s %9s", figure_label(figure),
                          bf_format_exact(bf_figure_value(figure, usage->of[figure])).text,
                          figure == BF_BOPS ? "" : "bytes", format_figure(figure, usage).text);
         if (w8a8 && w8a8->of[figure] > 0)
@@ -44,7 +44,7 @@ static void write_heading(const bf_frontier *frontier, bf_buffer *out)
     for (bf_figure figure = 0; figure < BF_FIGURE_COUNT; figure++) {
         int64_t budget = frontier->budgets.of[figure];
         if (budget != BF_UNLIMITED)
-            bf_buffer_printf(out, "Budget on %s: %s%s\n", bf_figure_label(figure),
+            bf_buffer_printf(out, "Budget on %s: %s%s\n", figure_label(figure),
                              bf_format_exact(bf_figure_value(figure, budget)).text,
                              figure == BF_BOPS ? "" : " bytes");
     }

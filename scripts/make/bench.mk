@@ -11,13 +11,6 @@ MCT_PYTHON = $(MCT_VENV)/bin/python
 MCT_INSTALLED = $(MCT_VENV)/installed
 endif
 
-$(MCT_VENV)/installed: scripts/requirements-mct.txt
-	@$(SETUP) python
-	@echo "Installing MCT and PyTorch into $(@D)"
-	@$(HOST_PYTHON) -m venv --clear $(@D)
-	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
-	@touch $@
-
 # The large downloads are left out where no chosen row needs them.
 rows_want = $(if $(ROWS),$(filter $(1),$(ROWS)),all)
 BENCH_MODELS = $(addprefix $(MODELS)/,resnet18_torchscript.onnx minilm.onnx minilm_calib.npz)

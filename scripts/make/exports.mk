@@ -12,12 +12,5 @@ EXPORTS_PYTHON = $(EXPORTS_VENV)/bin/python
 EXPORTS_INSTALLED = $(EXPORTS_VENV)/installed
 endif
 
-$(EXPORTS_VENV)/installed: scripts/requirements-exports.txt
-	@scripts/setup.sh python
-	@echo "Installing qonnx, aimet-onnx and brevitas into $(@D)"
-	@$(HOST_PYTHON) -m venv --clear $(@D)
-	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
-	@touch $@
-
 test-exports: all $(EXPORTS_INSTALLED)
 	BUILD=$(BUILD) $(EXPORTS_PYTHON) -m pytest tests/exports $(PYTEST_OPTIONS)

@@ -11,13 +11,6 @@ MODELS_PYTHON = $(MODELS_VENV)/bin/python
 MODELS_INSTALLED = $(MODELS_VENV)/installed
 endif
 
-$(MODELS_VENV)/installed: scripts/requirements-models.txt
-	@$(SETUP) python
-	@echo "Installing PyTorch and the model hub's client into $(@D)"
-	@$(HOST_PYTHON) -m venv --clear $(@D)
-	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
-	@touch $@
-
 models: $(MODELS_INSTALLED)
 	$(MODELS_PYTHON) scripts/fetch_models.py $(MODELS)
 

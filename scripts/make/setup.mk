@@ -15,14 +15,22 @@ PYTHON = .venv/bin/python
 VENV = .venv/installed
 endif
 
+define make_venv
+@$(SETUP) python
+@$(HOST_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	echo "This needs Python 3.11 or later; name one with HOST_PYTHON=." >&2; exit 1; }
+@echo "Installing the Python packages of $< into $(@D)"
+@$(HOST_PYTHON) -m venv --clear $(@D)
+@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+@touch $@
+endef
+
 .venv/installed: scripts/requirements.txt
-	@$(SETUP) python
-	@$(HOST_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
-		echo "The tests need Python 3.11 or later; name one with HOST_PYTHON=." >&2; exit 1; }
-	@echo "Installing the pinned Python packages into .venv"
-	@$(HOST_PYTHON) -m venv --clear .venv
-	@.venv/bin/python -m pip install --quiet --disable-pip-version-check -r $<
-	@touch $@
+	$(make_venv)
+
+# The large ones, which bring PyTorch.
+$(BUILD)/%-venv/installed: scripts/requirements-%.txt
+	$(make_venv)
 
 # Everything waits for the generated files, so a missing package is reported before anything else.
 $(GENERATED).c $(GENERATED).h $(ONNX_PROTO): | $(BUILD)/dependencies-found
