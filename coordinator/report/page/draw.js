@@ -134,8 +134,8 @@ function tip(text) {
   };
 }
 
-const diamond = (x, y, attributes) =>
-  svg("path", { d: `M${x} ${y - 7}l7 7l-7 7l-7 -7z`, ...attributes });
+const diamond = (x, y, r, attributes) =>
+  svg("path", { d: `M${x} ${y - r}l${r} ${r}l${-r} ${r}l${-r} ${-r}z`, ...attributes });
 const legendLine = (kind) => svg("line", { class: kind, x1: 0, x2: 16, y1: 7, y2: 7 });
 
 // Each entry is a mark and its meaning, or false.

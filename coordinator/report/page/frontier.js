@@ -72,10 +72,11 @@ function drawBaselines({ chart, x, y, figure, score }, baselines) {
     const [atX, atY] = [x.at(baseline[figure]), y.at(baseline[score])];
     const name = uniformName(baseline.plan);
     const text = describe(`uniform ${name}`, baseline, figure);
-    chart.root.append(diamond(atX, atY, { class: "baseline", ...tip(text) }));
+    // Large enough to show around a point at the same place.
+    chart.root.append(diamond(atX, atY, 9.5, { class: "baseline", ...tip(text) }));
     if (labelled.some(([a, b]) => Math.abs(a - atX) < 42 && Math.abs(b - atY) < 13)) continue;
     labelled.push([atX, atY]);
-    const place = { x: Math.min(atX + 7, chart.right - 26), y: atY - 7 };
+    const place = { x: Math.min(atX + 8, chart.right - 26), y: atY - 8 };
     chart.root.append(svg("text", { class: "callout uniform", ...place }, name));
   }
 }
@@ -170,7 +171,7 @@ function drawFrontier(chosen) {
   drawLegend("frontier-legend", [
     [dot("point best"), "best on these axes"],
     unbeaten(points, score).length < points.length && [dot("point"), "best on others"],
-    baselines.length > 0 && [diamond(8, 7, { class: "baseline" }), "uniform widths"],
+    baselines.length > 0 && [diamond(8, 7, 7, { class: "baseline" }), "uniform widths"],
     figure in run.budgets && [legendLine("budget"), "budget"],
     known(floatScore) && [legendLine("reference"), "float model"],
   ]);
