@@ -117,8 +117,10 @@ static bf_status take_operand(const bf_command *command, const char *word, bf_ca
         return BF_FAIL(err, BF_BAD_INPUT, "unexpected argument '%s'; --help shows the usage", word);
     if (call->operand)
         return BF_FAIL(err, BF_BAD_INPUT,
-                       "unexpected argument '%s': %s is already '%s'; --help shows the usage", word,
-                       command->operand, call->operand);
+                       "unexpected argument '%s': %s is already '%s', and the rest go with "
+                       "options, as in: %.*s",
+                       word, command->operand, call->operand, (int)strcspn(command->example, "\n"),
+                       command->example);
     call->operand = word;
     return BF_OK;
 }

@@ -189,6 +189,9 @@ static void write_result(const eval_args *args, const evaluation *self, bf_score
     if (!isnan(score.top1))
         bf_buffer_printf(out, "top-1: %.2f%% ±%.2f\n", 100 * score.top1,
                          100 * bf_top1_margin(&measured, score.top1));
+    if (isnan(score.error) && isnan(score.top1) && !args->outputs)
+        bf_buffer_printf(out, "It ran, with nothing to measure: add --labels for top-1%s.\n",
+                         args->run ? "" : ", or --run for a point's error");
 }
 
 static bf_status evaluate(const eval_args *args, const bf_call *call, evaluation *self,

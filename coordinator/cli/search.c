@@ -1,4 +1,5 @@
 #include <assert.h>
+#include <string.h>
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
@@ -29,6 +30,15 @@ static bf_status check_cluster(const bf_search_request *request, bf_error *err)
     return bf_dispatch_check(&cluster, err);
 }
 
+static void mention_folder(const char *folder, const bf_log *log)
+{
+    const char *extension = strrchr(folder, '.');
+    if (extension && strcmp(extension, ".onnx") == 0)
+        bf_log_say(log, BF_LOG_NOTE,
+                   "%s will be a folder, not a model; 'bitfront export' writes models from it",
+                   folder);
+}
+
 static bf_status search(const search_args *args, const bf_call *call, bf_problem *problem,
                         bf_run *run, bf_error *err)
 {
@@ -42,6 +52,7 @@ static bf_status search(const search_args *args, const bf_call *call, bf_problem
     BF_TRY(bf_problem_open_data(problem, &args->data, err));
     BF_TRY(bf_problem_place(problem, &args->space, err));
     BF_TRY(bf_budgets_resolve(&args->budgets, &problem->net->space, &request.options.budgets, err));
+    mention_folder(request.folder, call->log);
     bf_status status = bf_problem_search(problem, &request, run, err);
     if (status == BF_STOPPED)
         bf_error_format(err, "%s; finished work is kept in %s, and the same command resumes it",

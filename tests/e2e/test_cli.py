@@ -91,7 +91,7 @@ def test_help_has_an_example_and_the_manual_has_every_option(command):
         ("search --data d", ["MODEL"]),
         ("search m", ["--data"]),
         ("search m --data --bgr", ["--data needs a value"]),
-        ("search m extra --data d", ["extra"]),
+        ("search m extra --data d", ["extra", "--data samples.npy"]),
         ("search m --data d --bgr=1", ["--bgr"]),
         ("search m --data d --bops 4bit", ["--bops", "4bit", "650M"]),
         ("search m --data d --weight-bits 1,4", ["--weight-bits", "2 to 8"]),
@@ -342,6 +342,11 @@ def test_nothing_precious_is_overwritten(case, copy, tmp_path):
     bitfront("export", copy, "--format=aimet", "-o", tmp_path / "mine.encodings")
     assert model.read_bytes() == case.model.read_bytes()
     refused("eval", model, "--data", data, "--outputs", data, words=["will not overwrite"])
+
+
+def test_a_newcomers_slips_get_a_hint(case, tmp_path):
+    assert "--labels" in bitfront("eval", case.model, "--data", case.data).stdout
+    assert "will be a folder" in search(case, tmp_path / "quantized.onnx", "--no-refit").stderr
 
 
 def test_eval_of_the_float_model(case, tmp_path):
