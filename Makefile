@@ -1,4 +1,4 @@
-# `make` builds both programs into $(BUILD). The other targets live in scripts/make/.
+# `make` builds both programs and their man pages into $(BUILD). Other targets are in scripts/make/.
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config

@@ -1,10 +1,14 @@
 # `make install` and `make uninstall` take PREFIX and DESTDIR. `make deb` leaves a package in $(BUILD).
-.PHONY: install uninstall deb build-deb
+.PHONY: installable install uninstall deb build-deb
 PREFIX ?= /usr/local
 INSTALL_ROOT = $(DESTDIR)$(PREFIX)
 PROGRAMS = bitfront bitfront-worker
 
-install: all manual
+# Plain `make` builds all of this, so that `sudo make install` leaves no files of root's in $(BUILD).
+.DEFAULT_GOAL = installable
+installable: all manual
+
+install: installable
 	install -D -m 755 -t "$(INSTALL_ROOT)/bin" $(addprefix $(BUILD)/,$(PROGRAMS))
 	install -D -m 644 -t "$(INSTALL_ROOT)/share/man/man1" $(MAN_FOLDER)/*.1
 	install -D -m 644 -t "$(INSTALL_ROOT)/share/bash-completion/completions" $(COMPLETION_FOLDER)/*
@@ -23,7 +27,7 @@ deb:
 	@$(MAKE) $(AFTER_SETUP) build-deb
 
 DEB_ROOT = $(BUILD)/deb/debian/bitfront
-build-deb: all manual
+build-deb: installable
 	@rm -rf $(BUILD)/deb
 	@$(MAKE) --no-print-directory --silent install DESTDIR=$(DEB_ROOT) PREFIX=/usr
 	@scripts/package-deb.sh $(BUILD)/deb $(BUILD)

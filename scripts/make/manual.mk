@@ -17,4 +17,4 @@ $(BUILD)/describe-bitfront $(BUILD)/describe-bitfront-worker: $(MANUAL_WRITER) $
 
 $(COMPLETION_FOLDER)/%: $(BUILD)/describe-%
 	@mkdir -p $(MAN_FOLDER) $(@D)
-	$< $(MAN_FOLDER) $@
+	@$< $(MAN_FOLDER) $@

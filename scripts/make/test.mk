@@ -3,7 +3,7 @@
 
 demo:
 	@$(SETUP) build
-	@$(MAKE) $(AFTER_SETUP) run-demo
+	@$(MAKE) $(AFTER_SETUP) installable run-demo
 
 DEMO = $(BUILD)/demo
 DEMO_DATA = --data examples/images.npy --labels examples/labels.npy --scale 1/255
