@@ -2,6 +2,7 @@
 # Runs make targets on the committed tree inside a minimal Debian that has only make added, which
 # proves that they install all they need. Needs root, debootstrap and about 2 GB in $TMPDIR.
 # Usage: scripts/test-fresh.sh SUITE TARGET...     (MIRROR chooses the Debian mirror)
+# PYTEST_OPTIONS is passed on, to narrow the tests.
 set -eu
 
 if [ "$(id -u)" != 0 ]; then
@@ -35,6 +36,7 @@ unshare --mount sh -euc '
     mount --rbind /dev "$root/dev"
     exec chroot "$root" env -i HOME=/root PATH=/usr/sbin:/usr/bin:/sbin:/bin \
         PIP_CERT=/etc/host-certificates.crt ${PIP_INDEX_URL:+"PIP_INDEX_URL=$PIP_INDEX_URL"} \
+        ${PYTEST_OPTIONS:+"PYTEST_OPTIONS=$PYTEST_OPTIONS"} \
         ${http_proxy:+"http_proxy=$http_proxy"} ${https_proxy:+"https_proxy=$https_proxy"} \
         sh -euc "cd /bitfront; for goal; do make \"\$goal\"; done" sh "$@"
 ' sh "$root" "$@"
