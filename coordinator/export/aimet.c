@@ -177,6 +177,19 @@ static void write_defaults(const bf_export_source *source, bf_json *json)
     bf_json_close(json, '}');
 }
 
+/* Sums and averages of values on such grids often fall exactly between two codes. */
+static void warn_of_ties(const bf_export_source *source)
+{
+    const bf_net *net = source->net;
+    bool likely = false;
+    for (int site = net->space.weight_count; site < net->space.site_count; site++)
+        likely |= net->sites[site].style.power_of_two && source->point->bits[site] != BF_FLOAT_BITS;
+    if (likely)
+        bf_log_say(source->log, BF_LOG_WARNING,
+                   "power-of-two scales make ties common, and AIMET does not round them to even as "
+                   "ONNX does, so its error can differ from this point's; measure it there");
+}
+
 /* The weights' entries have been written by now. */
 static void finish(bf_decoration *d)
 {
@@ -184,6 +197,7 @@ static void finish(bf_decoration *d)
     for (int i = 0; i < ran->node_count; i++)
         if (ties_quantizers(&ran->nodes[i]))
             untie(d, i);
+    warn_of_ties(d->source);
     bf_json *json = d->user;
     bf_json_close(json, ']');
     bf_json_open(json, "activation_encodings", '[');
