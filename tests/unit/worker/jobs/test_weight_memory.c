@@ -1,0 +1,90 @@
+/* What each weightMemory method makes a worker hold between jobs. */
+#include "coordinator/prepare/model.h"
+#include "coordinator/prepare/place.h"
+#include "tests/unit/folder.h"
+#include "worker/jobs/job.h"
+#include "worker/jobs/specs.h"
+
+typedef struct {
+    bf_buffer net;
+    int reads;
+} shelf;
+
+static bf_status get_net(void *self, const bf_hash *hash, bf_buffer *out, bf_error *err)
+{
+    (void)hash;
+    shelf *s = self;
+    s->reads++;
+    bf_buffer_append(out, s->net.data, s->net.size);
+    return bf_buffer_check(out, err);
+}
+
+static void pack_net(const bf_kernels *kernels, bf_float_weights method, bf_buffer *out)
+{
+    static const float weights[] = {1, 2, 3, 4};
+    const bf_tensor row = {BF_FLOAT, {2, {1, 2}}, NULL};
+    bf_graph *graph, *specialised;
+    int values[3];
+    ASSERT_OK(bf_graph_create(21, &graph, ERR));
+    ASSERT_OK(bf_graph_add_value(graph, "x", NULL, &values[0], ERR));
+    ASSERT_OK(bf_graph_add_value(graph, "w", &(bf_tensor){BF_FLOAT, {2, {2, 2}}, (void *)weights},
+                                 &values[1], ERR));
+    ASSERT_OK(bf_graph_add_value(graph, "y", NULL, &values[2], ERR));
+    bf_node node = {.name = "layer",
+                    .op = "MatMul",
+                    .input_count = 2,
+                    .inputs = values,
+                    .output_count = 1,
+                    .outputs = values + 2};
+    ASSERT_OK(bf_graph_add_node(graph, &node, ERR));
+    graph->values[values[0]].tensor = graph->values[values[2]].tensor = row;
+    graph->inputs = values;
+    graph->outputs = values + 2;
+    graph->input_count = graph->output_count = 1;
+    ASSERT_OK(bf_model_specialise(graph, &row.shape, kernels, NULL, &specialised, ERR));
+    bf_graph_free(graph);
+    bf_net *net;
+    ASSERT_OK(bf_net_place(specialised, 1, &(bf_place_options){0}, NULL, &net, ERR));
+    net->resources.float_weights = method;
+    ASSERT_OK(bf_net_pack(net, out, ERR));
+    bf_net_free(net);
+}
+
+static bool maps_a_file_in(const char *folder)
+{
+    char line[4096];
+    bool found = false;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    ck_assert_ptr_nonnull(maps);
+    while (fgets(line, sizeof line, maps))
+        found |= strstr(line, folder) != NULL;
+    fclose(maps);
+    return found;
+}
+
+START_TEST(weights_are_read_again_mapped_or_kept)
+{
+    shelf s = {0};
+    bf_job_env env = {.blobs = {.get = get_net, .self = &s}, .scratch_folder = test_folder};
+    ASSERT_OK(bf_kernels_select(NULL, &env.kernels, ERR));
+    pack_net(env.kernels, (bf_float_weights)_i, &s.net);
+    bf_runner *runner;
+    bf_buffer spec = {0}, result = {0};
+    bf_calibrate_spec(&(bf_subject){.net = bf_hash_of(bf_buffer_span(&s.net))}, &spec);
+    ASSERT_OK(bf_runner_create(&env, &runner, ERR));
+    for (int job = 0; job < 3; job++)
+        ASSERT_OK(bf_runner_run(runner, bf_buffer_span(&spec), &result, ERR));
+    ck_assert_int_eq(s.reads, _i == BF_DELETE_FLOAT ? 3 : 1);
+    ck_assert_int_eq(maps_a_file_in(test_folder), _i == BF_SAVE_FLOAT);
+    bf_runner_free(runner);
+    bf_buffer_clear(&spec);
+    bf_buffer_clear(&result);
+    bf_buffer_clear(&s.net);
+}
+END_TEST
+
+BF_SUITE(weight_memory)
+{
+    tcase_add_checked_fixture(tests, enter_folder, leave_folder);
+    tcase_add_loop_test(tests, weights_are_read_again_mapped_or_kept, 0, BF_KEEP_ALL + 1);
+}
