@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import onnx
@@ -19,7 +20,7 @@ from exported import (
     write_json,
 )
 from onnx import numpy_helper
-from support import bitfront, bitfront_json
+from support import ROOT, bitfront, bitfront_json
 
 QUICK = ("--points", 1, "--samples", 60)
 
@@ -346,6 +347,15 @@ MISTAKES = [
 def test_mistakes_are_explained(model, tmp_path, config, first, second):
     said = inspect(model, tmp_path, config, status=2).stderr
     assert "config.json, line" in said and first in said and second in said
+
+
+def test_the_examples_in_the_manual(tmp_path):
+    page = (ROOT / "docs/configuration.md").read_text()
+    profile, rules, resources = map(json.loads, re.findall(r"```json\n(.*?)```", page, re.S))
+    example = ROOT / "examples/fashion.onnx"
+    assert "groups of 64" in inspect(example, tmp_path, rules | resources).stdout
+    advice = bitfront_json("advise", example, "--target", write_json(tmp_path / "t.json", profile))
+    assert advice["compatible"] and advice["performance"]["estimated_seconds"] > 0
 
 
 def test_a_config_as_windows_saves_it(model, tmp_path):
