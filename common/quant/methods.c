@@ -55,6 +55,10 @@ bf_grid bf_grid_span(double low, double high, int bits, const bf_style *style)
     if (style->power_of_two)
         grid.scale = bf_scale_to_power_of_two(grid.scale);
     grid.zero = (int32_t)(centred ? half : rint(-low / (high - low) * top));
+    /* Such scales make ties common, and fused 8-bit kernels add the zero point before they round to
+     * even. An even one changes no tie. */
+    if (style->power_of_two && bits == 8)
+        grid.zero &= ~1;
     return grid;
 }
 

@@ -177,3 +177,12 @@ def test_switches_of_weights(tmp_path, setting, on):
         "power_of_two": np.all(np.frexp(weight.scales)[0] == 0.5),
     }
     assert found[setting] == on
+
+
+def test_power_of_two_activations_round_alike_in_fused_kernels(tmp_path):
+    rule = {"activations": {"power_of_two": True, "observer": "kl"}}
+    search = uniform(tmp_path, "one_dimensional", 8, 8, rules=[rule])
+    grids = activation_grids(assert_behaves_as_eval(search, search.points[0]))
+    scales, zeros = map(np.array, zip(*grids.values(), strict=True))
+    assert np.all(np.frexp(scales)[0] == 0.5)
+    assert not (zeros % 2).any() and set(zeros) - {0, 128}
