@@ -115,7 +115,7 @@ static bool all_outputs_stay_float(const bf_placer *placer, const bf_node *node)
 static bool only_hands_on(const bf_placer *placer, const bf_node *node)
 {
     return bf_op_rearranges(placer->graph, node) || bf_node_is(node, "Concat") ||
-           bf_node_is(node, "ArgMax") || bf_place_is_softmax(node);
+           bf_node_is(node, "ArgMax") || bf_place_is_softmax(node) || bf_node_is(node, "Sigmoid");
 }
 
 static void mark_if_handed_on(const bf_placer *placer, int value)
