@@ -76,6 +76,7 @@ static void pack_site(const packer *p, int index)
     bf_pack_real(p->out, site->style.argument);
     bf_pack_int(p->out, site->style.symmetric);
     bf_pack_int(p->out, site->style.narrow);
+    bf_pack_int(p->out, site->style.small_pairs);
     bf_pack_int(p->out, site->style.power_of_two);
     bf_pack_int(p->out, site->style.signed_16_bit);
     bf_pack_int(p->out, site->style.per_tensor);
@@ -242,6 +243,7 @@ static void unpack_site(unpacker *u, int index)
     site->style.argument = bf_unpack_real(&u->in);
     site->style.symmetric = unpack_flag(u);
     site->style.narrow = unpack_flag(u);
+    site->style.small_pairs = unpack_flag(u);
     site->style.power_of_two = unpack_flag(u);
     site->style.signed_16_bit = unpack_flag(u);
     site->style.per_tensor = unpack_flag(u);

@@ -15,6 +15,7 @@ typedef struct {
     double argument;    /* the method's own, such as a percentile; 0 for its default */
     bool symmetric;     /* for an activation that is never negative, still all the codes */
     bool narrow;        /* weights: without the most negative code */
+    bool small_pairs;   /* symmetric 8-bit weights: within the limit of pairs.h */
     bool power_of_two;  /* scales */
     bool signed_16_bit; /* activations: at 16 bits, zero is the middle code whatever the range */
     bool per_tensor;    /* weights: one scale, not one a channel */

@@ -4,10 +4,11 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
+#include "common/quant/pairs.h"
 #include "coordinator/export/decorate.h"
 #include "coordinator/export/formats.h"
 
-/* The largest weight code that ONNX Runtime's x86 kernels without VNNI multiply exactly. */
+/* Under session.x64quantprecision, ONNX Runtime converts the weights that have a larger code. */
 enum { SAFE_CODE = 64 };
 
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
 typedef struct {
     quantizer *quantizers; /* for each activation */
     bool *large_codes;     /* for each weight: some exceed SAFE_CODE */
+    bool *large_pairs;     /* for each weight: some exceed BF_PAIR_LIMIT */
     bool *repeated;        /* for each value of the net: its grid has been restated */
 } qdq_state;
 
@@ -89,6 +91,7 @@ static int spell_weight(bf_decoration *d, int site, const bf_qweight *weight)
             store_code(&codes, bf_qweight_offset(&codes.shape, own->axis, c, i), *code);
             state->large_codes[site] |= abs(*code) > SAFE_CODE;
         }
+    state->large_pairs[site] = !bf_pairs_fit(bf_pairing_of(net, site), weight);
     int64_t groups = bf_qweight_groups(weight), count = bf_shape_elements(&scales.shape);
     for (int64_t i = 0; i < count; i++) {
         int64_t to = own->axis == 0 ? i : i % groups * weight->channels + i / groups;
@@ -269,7 +272,7 @@ static void mention_runtime_settings(const bf_decoration *d)
     for (const bf_layer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
         treatment chosen = choose_treatment(d->source, layer);
         rounds_input |= chosen == ROUNDS_INPUT;
-        saturates |= chosen == FUSABLE && layer->linear && state->large_codes[layer->weight] &&
+        saturates |= chosen == FUSABLE && layer->linear && state->large_pairs[layer->weight] &&
                      bf_export_bits(d->source, layer->input) == 8 &&
                      !needs_one_reader(d, layer->weight);
     }
@@ -299,6 +302,7 @@ static bf_status write_with(bf_arena *arena, const bf_export_source *source, con
     qdq_state state;
     BF_ALLOC(arena, state.quantizers, source->net->space.site_count, err);
     BF_ALLOC(arena, state.large_codes, source->net->space.weight_count, err);
+    BF_ALLOC(arena, state.large_pairs, source->net->space.weight_count, err);
     BF_ALLOC(arena, state.repeated, source->net->graph->value_count, err);
     return bf_decorate(source, &spelling, &state, path, sizes, err);
 }

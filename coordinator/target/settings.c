@@ -14,16 +14,16 @@ const char *const bf_role_names[BF_ROLE_COUNT] = {"weights", "activations"};
 
 bool *bf_style_switch(bf_style *style, bf_switch which)
 {
-    bool *const fields[BF_SWITCH_COUNT] = {&style->symmetric, &style->narrow, &style->power_of_two,
-                                           &style->signed_16_bit};
+    bool *const fields[BF_SWITCH_COUNT] = {&style->symmetric, &style->narrow, &style->small_pairs,
+                                           &style->power_of_two, &style->signed_16_bit};
     return fields[which];
 }
 
 const char *bf_switch_key(bf_switch which, bf_role role)
 {
     static const char *const keys[BF_ROLE_COUNT][BF_SWITCH_COUNT] = {
-        {"symmetric", "narrow", "power_of_two", NULL},
-        {"symmetric", NULL, "power_of_two", "signed_16_bit"},
+        {"symmetric", "narrow", "small_pairs", "power_of_two", NULL},
+        {"symmetric", NULL, NULL, "power_of_two", "signed_16_bit"},
     };
     return keys[role][which];
 }

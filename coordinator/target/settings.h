@@ -21,6 +21,7 @@ static inline bf_role bf_role_of(const bf_net *net, int site)
 typedef enum {
     BF_SYMMETRIC,
     BF_NARROW,
+    BF_SMALL_PAIRS,
     BF_POWER_OF_TWO,
     BF_SIGNED_16_BIT,
     BF_SWITCH_COUNT

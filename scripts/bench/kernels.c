@@ -140,7 +140,7 @@ static call call_of(const layer *l)
                              .high = 255,
                              .residual = l->form == RESIDUAL ? (uint8_t *)weights + 4096 : NULL,
                              .sum = {0.5F, 0.5F, 0, 0, 255},
-                             .largest_product = 255 * (l->form == W4A8 ? 8 : 128)};
+                             .largest_pair = 2 * 255 * (l->form == W4A8 ? 8 : 128)};
     return c;
 }
 

@@ -38,8 +38,8 @@ static bf_int_output describe_output(const bf_stepping *s, const bf_bound_layer 
         .scales = layer->scales,
         .low = step->low,
         .high = step->high,
-        .largest_product =
-            bf_binding_rounding(s->binding, step->inputs[0]).high * layer->weights->largest,
+        .largest_pair =
+            bf_binding_rounding(s->binding, step->inputs[0]).high * layer->weights->largest_pair,
     };
     if (bf_binding_coded(s->binding, output)) {
         out.kind = BF_OUTPUT_CODES;

@@ -123,6 +123,16 @@ static bf_status pack_reals(const bf_patching *p, const float *rows, bf_arena *a
     return BF_OK;
 }
 
+static int largest_pair(const int8_t *codes, size_t count)
+{
+    int largest = 0;
+    for (size_t i = 0; i < count; i += 2) {
+        int above = BF_MAX(codes[i], 0) + BF_MAX(codes[i + 1], 0);
+        largest = BF_MAX(largest, BF_MAX(above, above - codes[i] - codes[i + 1]));
+    }
+    return largest;
+}
+
 static bf_status pack_panels(const bf_patching *p, const bf_qweight *weight, entry *e,
                              bf_error *err)
 {
@@ -145,6 +155,7 @@ static bf_status pack_panels(const bf_patching *p, const bf_qweight *weight, ent
     e->packed.data = data;
     e->packed.group_size = group_size;
     e->bytes = p->groups * group_size;
+    e->packed.largest_pair = largest_pair(data, e->bytes);
     return BF_OK;
 }
 
@@ -181,7 +192,6 @@ static bf_status survey_codes(const bf_qweight *weight, entry *e, bf_error *err)
         }
         e->packed.sums[c] = sum;
     }
-    e->packed.largest = BF_MAX(-low, high);
     e->packed.integer = low >= INT8_MIN && high <= INT8_MAX;
     return BF_OK;
 }

@@ -11,9 +11,9 @@ typedef struct {
     const void *data;
     size_t group_size; /* elements of `data` for each group */
     float *bias;
-    float *scales; /* NULL unless the weight is quantized with one scale a channel */
-    int32_t *sums; /* integer: of each channel's codes */
-    int largest;   /* integer: magnitude of a code */
+    float *scales;    /* NULL unless the weight is quantized with one scale a channel */
+    int32_t *sums;    /* integer: of each channel's codes */
+    int largest_pair; /* integer: the most that two neighbouring codes make of inputs in 0..1 */
 } bf_packed;
 
 typedef struct bf_weights bf_weights;

@@ -182,10 +182,8 @@ static void add_gram(bf_moments *m, size_t group)
                         m->quad_columns, m->quad_steps};
         bf_panels b = {m->right + BF_QUAD * start, first + rows, (size_t)BF_PANEL * BF_QUAD,
                        BF_QUAD * m->pitch};
-        bf_int_output out = {.kind = BF_OUTPUT_SUMS,
-                             .c = (int32_t *)m->gram + at,
-                             .stride = m->gram_pitch,
-                             .largest_product = UINT8_MAX * -INT8_MIN};
+        bf_int_output out = {
+            .kind = BF_OUTPUT_SUMS, .c = (int32_t *)m->gram + at, .stride = m->gram_pitch};
         m->kernels->gemm_u8(&a, &b, &out);
     }
 }

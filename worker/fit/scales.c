@@ -31,7 +31,9 @@ bf_grid bf_codes_grid(const bf_codes *codes, bf_range range, float factor, float
         grid.scale = span / (steps + 1);
         grid.zero = codes->low + (int32_t)rintf(-range.low / span * steps);
     }
-    grid.scale = BF_MAX(grid.scale * factor, least_scale);
+    /* Trials that meet the limit still differ, since some scales happen to suit a short row. */
+    grid.scale = BF_MAX(grid.scale * factor,
+                        least_scale * (1 + BF_MAX(factor - codes->least_factor, 0) / 4));
     if (codes->style->power_of_two)
         grid.scale = bf_scale_to_power_of_two(grid.scale);
     return grid;

@@ -5,17 +5,23 @@
 
 #include "common/base/util.h"
 #include "common/quant/methods.h"
+#include "common/quant/pairs.h"
 #include "worker/fit/rounding.h"
 
 /* Biases stay within this many codes, which leaves the other half of an int32 to the products. */
 static const double largest_bias_code = 0x1p30;
 static const float least_scale = 1e-18F;
 
+/* Float pairs stay this far within their limit, since rounding moves each code a little. */
+static const float pair_margin = 2;
+
 typedef struct {
     const bf_fit *fit;
     bf_qweight outline;
     size_t groups, channels, depth;
     float *rows, *least_scales;
+    bf_pairing pairing; /* that 8-bit codes must respect, with `least_pair_scales` */
+    float *least_pair_scales;
     const float *covariance;
     double damping, energy;
     int count;
@@ -86,6 +92,18 @@ static void find_least_scales(fitting *f)
     }
 }
 
+/* The least scales at a width, brought up to date for some channels. */
+static const float *least_scales_at(fitting *f, int bits, size_t first, size_t count)
+{
+    if (bits != 8)
+        return f->least_scales;
+    for (size_t c = first; c < first + count; c++) {
+        float pair = bf_pairs_largest(f->pairing, f->rows + c * f->depth);
+        f->least_pair_scales[c] = BF_MAX(f->least_scales[c], pair / (BF_PAIR_LIMIT - pair_margin));
+    }
+    return f->least_pair_scales;
+}
+
 static double trace(const bf_statistics *use)
 {
     double sum = 0;
@@ -139,7 +157,7 @@ static bf_status fit_group(fitting *f, size_t group, bf_arena *scratch, bf_error
         bf_rounding_task task = {&objective,
                                  bf_codes_for(style, bits),
                                  f->rows,
-                                 f->least_scales,
+                                 least_scales_at(f, bits, first, count),
                                  style->per_tensor ? &f->shared[bits] : NULL,
                                  first,
                                  count};
@@ -165,9 +183,10 @@ static bf_status add_width(fitting *f, int bits, bf_arena *arena, bf_error *err)
     }
     if (style->per_tensor) {
         bf_codes codes = bf_codes_for(style, bits);
+        const float *least = least_scales_at(f, bits, 0, f->channels);
         f->shared[bits] =
             bf_codes_shared_grid(&codes, f->fit->kernels, f->channels * f->depth, f->rows,
-                                 f->fit->kernels->largest(f->channels, f->least_scales));
+                                 f->fit->kernels->largest(f->channels, least));
     }
     return BF_OK;
 }
@@ -192,6 +211,10 @@ bf_status bf_fit_weight(const bf_fit *fit, bf_widths widths, bf_arena *arena, bf
     f.depth = (size_t)f.outline.length;
     BF_ALLOC(arena, f.rows, f.channels * f.depth, err);
     BF_ALLOC(arena, f.least_scales, f.channels, err);
+    BF_ALLOC(arena, f.least_pair_scales, f.channels, err);
+    const bf_style *style = &fit->net->sites[fit->site].style;
+    if (style->small_pairs && style->symmetric && bf_qweight_groups(&f.outline) == 1)
+        f.pairing = bf_pairing_of(fit->net, fit->site);
     bf_site_rows(fit->net, fit->site, f.rows);
     BF_TRY(check_finite(&f, err));
     for (int u = 0; u < fit->use_count; u++)
@@ -209,6 +232,8 @@ bf_status bf_fit_weight(const bf_fit *fit, bf_widths widths, bf_arena *arena, bf
         BF_TRY(status);
     }
     for (int i = 0; i < f.count; i++) {
+        if (out[i].weight.bits == 8)
+            bf_pairs_clip(f.pairing, &out[i].weight);
         out[i].loss = f.energy > 0 && isfinite(out[i].loss) ? out[i].loss / f.energy : 0;
         for (int u = 0; u < fit->use_count; u++)
             BF_TRY(bf_fit_bias(&fit->uses[u], &out[i].weight, out[i].weight.biases[u].values, err));

@@ -44,7 +44,7 @@ static void multiply(const bf_kernels *kernels, const operands *in, bf_buffer *s
 
     a.a = in->codes;
     bf_panels b = {in->codes, COLUMNS, (size_t)BF_PANEL * BF_QUAD, (size_t)COLUMNS * BF_QUAD};
-    bf_int_output exact = {.c = sums, .stride = COLUMNS, .largest_product = UINT8_MAX * -INT8_MIN};
+    bf_int_output exact = {.c = sums, .stride = COLUMNS};
     kernels->gemm_u8(&a, &b, &exact);
     bf_buffer_append(seen, sums, sizeof sums);
 }

@@ -69,9 +69,9 @@ typedef struct {
      * c) gives y, and c takes the result. */
     const uint8_t *residual;
     bf_code_sum sum;
-    /* A bound on |a * b|, which lets AVX2 add pairs in 16 bits where that cannot saturate; or 0
-     * if none is known. */
-    int32_t largest_product;
+    /* A bound on the magnitude of the sum of a step's first two products, and of its last two,
+     * which lets AVX2 add them in 16 bits where that cannot saturate; or 0 if none is known. */
+    int32_t largest_pair;
 } bf_int_output;
 
 /* code = clamp(rint(x / scale) + zero, low, high); a NaN gives `low`. */

@@ -148,8 +148,8 @@ BF_INLINE void short_tile(const int_strip *job, size_t run, size_t row, ints *su
 
 static size_t run_shortcut(const int_strip *shared)
 {
-    int32_t largest_product = shared->out.largest_product;
-    size_t run = largest_product > 0 ? (size_t)(INT16_MAX / 2 / largest_product) : 0, row = 0;
+    int32_t largest_pair = shared->out.largest_pair;
+    size_t run = largest_pair > 0 ? (size_t)(INT16_MAX / largest_pair) : 0, row = 0;
     if (run == 0 || shared->b.vectors != MOST_VECTORS)
         return 0;
     const int_strip job = *shared;

@@ -2,7 +2,7 @@
 #include "coordinator/prepare/place/placer.h"
 
 static const bf_style DEFAULT_STYLES[BF_ROLE_COUNT] = {
-    [BF_WEIGHTS] = {.method = "compensated", .symmetric = true},
+    [BF_WEIGHTS] = {.method = "compensated", .symmetric = true, .small_pairs = true},
     [BF_ACTIVATIONS] = {.method = "mse"},
 };
 

@@ -276,7 +276,7 @@ static void try_gemm_u8(bf_trial *t)
     b.b = bytes_within(t, weights, bottom, -bottom - 1);
     size_t size = draw_int_output(t, &out, a.row_count, b.columns, BF_ROUND_UP(b.columns, BF_PANEL),
                                   (float)(top * -bottom) * (float)(a.step_count + 1));
-    out.largest_product = one_in(t, 10) ? 0 : top * -bottom;
+    out.largest_pair = one_in(t, 10) ? 0 : 2 * top * -bottom;
     if (out.kind == BF_OUTPUT_CODES && one_in(t, 2)) {
         out.residual = any_bytes(t, size);
         out.sum = draw_code_sum(t);
