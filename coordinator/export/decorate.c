@@ -251,9 +251,9 @@ static bf_status quantize_weights(bf_decoration *d, bf_arena *arena)
 static bf_status quantize_activations(bf_decoration *d, bf_arena *arena)
 {
     const bf_net *net = d->source->net;
-    int node_count = d->graph->node_count, *replacements;
-    BF_ALLOC(arena, replacements, d->graph->value_count, d->err);
-    for (int i = 0; i < d->graph->value_count; i++)
+    int node_count = d->graph->node_count, value_count = d->graph->value_count, *replacements;
+    BF_ALLOC(arena, replacements, value_count, d->err);
+    for (int i = 0; i < value_count; i++)
         replacements[i] = i;
     for (int site = net->space.weight_count; site < net->space.site_count; site++) {
         int value = d->value_of[net->sites[site].value];
@@ -261,10 +261,16 @@ static bf_status quantize_activations(bf_decoration *d, bf_arena *arena)
             replacements[value] = d->spelling->activation(d, site, value);
     }
     BF_TRY(d->status);
-    for (bf_node *node = d->graph->nodes; node < d->graph->nodes + node_count; node++)
+    for (bf_node *node = d->graph->nodes; node < d->graph->nodes + node_count; node++) {
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i] != BF_NONE)
                 node->inputs[i] = replacements[node->inputs[i]];
+        for (int i = 0; i < node->capture_count; i++) {
+            int value = node->captures[i];
+            if (value < value_count && replacements[value] != value)
+                BF_TRY(bf_graph_recapture(d->graph, value, replacements[value], d->err));
+        }
+    }
     return BF_OK;
 }
 
