@@ -14,12 +14,12 @@ from support import SATURATES, bitfront, bitfront_json, nmse
 OBJECTIVES = ("error", "weights_memory", "activation_memory", "bops")
 
 
-def stock_session(model, optimised=True, saved=None):
-    """A session with no option that changes results, except the one old processors need."""
+def stock_session(model, optimised=True, saved=None, large_pairs=False):
+    """A session with no option that changes results, unless the weights are not in small pairs."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    if SATURATES:
+    if SATURATES and large_pairs:
         options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -42,9 +42,9 @@ def before_softmax(model):
     return copy
 
 
-def run(model, samples, optimised=True):
+def run(model, samples, optimised=True, large_pairs=False):
     """Every output for an array of samples, in batches that the model's one input allows."""
-    session = stock_session(model, optimised)
+    session = stock_session(model, optimised, large_pairs=large_pairs)
     (declared,) = session.get_inputs()
     batch = declared.shape[0] if isinstance(declared.shape[0], int) else 25
     parts = [
@@ -121,7 +121,7 @@ def uniform(folder, name, weight_bits, activation_bits, rules=None):
     return search
 
 
-def assert_behaves_as_eval(search, point):
+def assert_behaves_as_eval(search, point, large_pairs=False):
     samples = np.load(search.data)
     exported = export_checked(search.folder, point)
     assert exported.graph.input == search.original.graph.input
@@ -132,7 +132,8 @@ def assert_behaves_as_eval(search, point):
     # A float16 model's own rounding is an error that no point is charged with.
     noise = 1e-6 if samples.dtype == np.float16 else 1e-10
     for optimised in (False, True):
-        error = mean_nmse(references, run(before_softmax(exported), samples, optimised))
+        outputs = run(before_softmax(exported), samples, optimised, large_pairs)
+        error = mean_nmse(references, outputs)
         assert error == pytest.approx(expected, rel=0.05, abs=noise), (optimised, point)
     return exported
 

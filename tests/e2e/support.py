@@ -48,8 +48,6 @@ def session(model, optimised=True):
     options.log_severity_level = 3
     # Otherwise ONNX Runtime quantizes a MatMul's float input unasked.
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
-    if SATURATES:
-        options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)

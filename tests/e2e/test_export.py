@@ -13,6 +13,7 @@ from exported import (
     constants_of,
     dequantized_inputs,
     export_checked,
+    integer_weight,
     mean_nmse,
     run,
     spread,
@@ -58,12 +59,24 @@ STYLES = {
 @pytest.mark.parametrize("style", STYLES)
 def test_styles_behave_as_eval(tmp_path, style, name, widths):
     search = uniform(tmp_path, name, *widths, rules=[STYLES[style]])
-    exported = assert_behaves_as_eval(search, search.points[0])
+    exported = assert_behaves_as_eval(search, search.points[0], large_pairs=style != "per_tensor")
     layer = {"residual": "dense", "dense": "dense1", "tied": "unembed"}[name]
     (codes, scales, zeros), _ = dequantized_inputs(exported, layer, 1)
     assert len(scales.dims) == {"asymmetric": 1, "per_tensor": 0, "groups": 2}[style]
     assert (zeros.dims, zeros.data_type) == (scales.dims, codes.data_type)
     assert numpy_helper.to_array(zeros).astype(int).any() == (style != "per_tensor")
+
+
+@pytest.mark.parametrize("small", [True, False])
+def test_neighbouring_8_bit_codes_cannot_saturate_unless_a_rule_allows_it(tmp_path, small):
+    rules = [] if small else [{"weights": {"small_pairs": False}}]
+    search = uniform(tmp_path, "residual", 8, 8, rules=rules)
+    said = bitfront("export", search.folder, "-o", tmp_path / "out.onnx").stderr
+    assert ("x64quantprecision" in said) != small
+    exported = assert_behaves_as_eval(search, search.points[0], large_pairs=not small)
+    codes = integer_weight(exported, "conv2")[0].astype(int)
+    rows = codes.transpose(0, 2, 3, 1).reshape(len(codes), -1, 2)
+    assert (np.abs(rows.sum(axis=2)).max() <= 128) == small
 
 
 def test_a_layer_left_float_keeps_its_weight_and_bias(tmp_path):
