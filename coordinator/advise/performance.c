@@ -23,8 +23,9 @@ static int usual_width(bf_widths offered)
 
 static double sample_elements(const bf_net *net, int value)
 {
-    return (double)BF_CEIL_DIV(bf_shape_elements(&net->graph->values[value].tensor.shape),
-                               net->batch);
+    int64_t elements =
+        BF_CEIL_DIV(bf_shape_elements(&net->graph->values[value].tensor.shape), net->batch);
+    return (double)elements;
 }
 
 static double value_bytes(const meter *m, int value)

@@ -253,7 +253,7 @@ static bf_status unpack(bf_array_reader *reader, bf_array *array, bf_error *err)
 /* Copies a column-major tensor into row-major order. */
 static void reorder(const bf_shape *shape, size_t size, const uint8_t *from, uint8_t *to)
 {
-    int64_t strides[BF_MAX_RANK], index[BF_MAX_RANK] = {0}, source = 0;
+    int64_t strides[BF_MAX_RANK] = {0}, index[BF_MAX_RANK] = {0}, source = 0;
     for (int axis = 0; axis < shape->rank; axis++)
         strides[axis] = bf_shape_span(shape, 0, axis);
     for (int64_t i = 0, count = bf_shape_elements(shape); i < count; i++) {

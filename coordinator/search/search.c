@@ -159,8 +159,9 @@ static bf_status conclude(bf_searching *s, const bf_candidates *chosen, const bf
     bf_candidates_prune(&all, 1, true);
     bf_candidates others = {all.count - chosen->count, all.items + chosen->count};
     BF_TRY(validate(s, "validating", chosen, 0.9, &frontier));
+    bf_candidates best = {BF_MIN(chosen->count, 1), chosen->items};
     if (frontier.count == 0)
-        BF_TRY(validate(s, "validating", &(bf_candidates){1, chosen->items}, 0, &frontier));
+        BF_TRY(validate(s, "validating", &best, 0, &frontier));
     BF_TRY(validate(s, "validating the other plans", &others, 1, &frontier));
     BF_TRY(bf_search_baselines(s, &uniform));
     BF_TRY(validate(s, "validating uniform widths", &uniform, 1, &baselines));

@@ -4,6 +4,7 @@
 #define BF_UNIT_H
 
 #include <check.h>
+#include <string.h>
 
 #include "common/base/error.h"
 
@@ -20,6 +21,8 @@ void bf_unit_register(const char *name, void (*add)(TCase *tests));
 /* For the call under test to explain itself in. */
 extern bf_error bf_unit_error;
 #define ERR (&bf_unit_error)
+
+#define ASSERT_SAME_BYTES(a, b, size) ck_assert(memcmp((const void *)(a), b, size) == 0)
 
 #define ASSERT_OK(call)                                                                            \
     do {                                                                                           \

@@ -43,7 +43,8 @@ static inline bool bf_binding_coded(const bf_binding *binding, int slot)
 static inline bf_rounding bf_binding_rounding(const bf_binding *binding, int slot)
 {
     bf_grid grid = binding->point->grids[binding->program->slots[slot].grid];
-    return (bf_rounding){grid.scale, grid.zero, 0, (1 << bf_binding_bits(binding, slot)) - 1};
+    int32_t top = (int32_t)((INT64_C(1) << bf_binding_bits(binding, slot)) - 1);
+    return (bf_rounding){grid.scale, grid.zero, 0, top};
 }
 
 /* The first step at which two points differ; the number of steps if none. */

@@ -274,7 +274,7 @@ static void finish_covariance(const bf_moments *m, size_t group, double share, b
             covariance[(size_t)order[i] * depth + (size_t)order[j]] = value;
             covariance[(size_t)order[j] * depth + (size_t)order[i]] = value;
         }
-        for (size_t j = 0; out->cross && j < out->columns; j++) {
+        for (size_t j = 0; m->cross && j < out->columns; j++) {
             size_t channel = group * out->columns + j;
             double centred =
                 m->cross[(start + i) * m->cross_pitch + j] - sums[i] * m->y_sums[channel] * share;

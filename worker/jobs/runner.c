@@ -101,7 +101,7 @@ bf_status bf_runner_run(bf_runner *runner, bf_span spec, bf_buffer *result, bf_e
     bf_work work = {.env = &runner->env, .spec = {.rest = spec}, .result = result, .err = err};
     bf_status status = run(runner, &work);
     bf_arena_clear(&work.arena);
-    if (work.engine)
+    if (work.engine && runner->net)
         settle(runner);
     return status;
 }

@@ -174,7 +174,7 @@ static void load_channels(channel_block *job, size_t channels)
     }
     if (job->out.kind == BF_OUTPUT_CODES)
         job->codes.may_overflow = any_enlarges(job->out.scales + job->channel, job->width);
-    for (size_t i = 0; DOT_SHIFT && i < BF_ROUND_UP(job->a.step_count, BF_QUAD); i++) {
+    for (size_t i = 0; DOT_SHIFT != 0 && i < BF_ROUND_UP(job->a.step_count, BF_QUAD); i++) {
         ints shift = add_shift((ints){0}, load(job->weights + i * VECTOR_BYTES));
         job->start[i % 4] = wrapping_sub(job->start[i % 4], shift);
     }

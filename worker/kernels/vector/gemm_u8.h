@@ -166,7 +166,7 @@ static void load_columns(int_strip *job)
             bias = load(job->out.bias + job->b.column + v * LANES);
             job->scales[v] = (floats)load(job->out.scales + job->b.column + v * LANES);
         }
-        for (size_t s = 0; DOT_SHIFT && s < job->a.step_count; s++)
+        for (size_t s = 0; DOT_SHIFT != 0 && s < job->a.step_count; s++)
             shift = add_shift(shift, load_weights(&job->b, job->b.b + s * job->b.step_stride, v));
         job->start[v] = wrapping_sub(bias, shift);
     }

@@ -153,8 +153,8 @@ START_TEST(a_graph_survives_cloning_writing_and_parsing)
     assert_order("bay");
     ck_assert_int_eq(graph->nodes[1].inputs[0], BF_NONE);
     ck_assert_int_eq(bf_node_attr(&graph->nodes[0], "pads", BF_ATTR_INTS)->ints[1], -2);
-    ck_assert_mem_eq(bf_graph_constant(graph, value("codes"))->data, ((int8_t[]){-8, 7, -1, 2, 3}),
-                     5);
+    ASSERT_SAME_BYTES(bf_graph_constant(graph, value("codes"))->data, ((int8_t[]){-8, 7, -1, 2, 3}),
+                      5);
     ck_assert(bf_shape_equal(&graph->values[value("a")].tensor.shape, &(bf_shape){2, {0, 5}}));
     ck_assert_str_eq(graph->values[value("x")].dim_names[0], "batch");
     ASSERT_OK(bf_onnx_write(graph, true, &again, ERR));

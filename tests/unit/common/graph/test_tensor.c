@@ -47,15 +47,15 @@ START_TEST(floats_saturate_and_integers_wrap)
     int8_t bytes[4];
     int64_t longs[4];
     bf_dtype_convert(4, BF_FLOAT, reals, BF_INT8, bytes);
-    ck_assert_mem_eq(bytes, ((int8_t[]){-128, -1, 0, 127}), sizeof bytes);
+    ASSERT_SAME_BYTES(bytes, ((int8_t[]){-128, -1, 0, 127}), sizeof bytes);
     bf_dtype_convert(4, BF_FLOAT, reals, BF_INT64, longs);
-    ck_assert_mem_eq(longs, ((int64_t[]){INT64_MIN, -1, 0, INT64_MAX}), sizeof longs);
+    ASSERT_SAME_BYTES(longs, ((int64_t[]){INT64_MIN, -1, 0, INT64_MAX}), sizeof longs);
 
     const int64_t wide[] = {200, 256, -1, INT64_MAX - 1};
     bf_dtype_convert(4, BF_INT64, wide, BF_INT8, bytes);
-    ck_assert_mem_eq(bytes, ((int8_t[]){-56, 0, -1, -2}), sizeof bytes);
+    ASSERT_SAME_BYTES(bytes, ((int8_t[]){-56, 0, -1, -2}), sizeof bytes);
     bf_dtype_convert(4, BF_INT64, wide, BF_BOOL, bytes);
-    ck_assert_mem_eq(bytes, ((int8_t[]){1, 1, 1, 1}), sizeof bytes);
+    ASSERT_SAME_BYTES(bytes, ((int8_t[]){1, 1, 1, 1}), sizeof bytes);
 }
 END_TEST
 

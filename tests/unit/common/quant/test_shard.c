@@ -19,15 +19,15 @@ START_TEST(a_shard_survives_packing_and_nothing_shorter_does)
     memcpy(shard.labels, (int64_t[]){5, 4, 3, 2, 1, -1}, 6 * sizeof(int64_t));
     bf_shard_fill(&net, &shard);
     ck_assert_int_eq(shard.runs, 2);
-    ck_assert_mem_eq((int64_t *)shard.inputs[1] + 4, ((int64_t[]){24, 25, 20, 21}), 32);
+    ASSERT_SAME_BYTES((int64_t *)shard.inputs[1] + 4, ((int64_t[]){24, 25, 20, 21}), 32);
 
     bf_buffer packed = {0};
     bf_shard_pack(&net, &shard, &packed);
     ASSERT_OK(bf_shard_unpack(&net, bf_buffer_span(&packed), &arena, &copy, ERR));
     ck_assert(copy.samples == 6 && copy.runs == 2 && copy.label_count == 1);
-    ck_assert_mem_eq(copy.inputs[0], shard.inputs[0], 16 * sizeof(float));
-    ck_assert_mem_eq(copy.inputs[1], shard.inputs[1], 8 * sizeof(int64_t));
-    ck_assert_mem_eq(copy.labels, shard.labels, 6 * sizeof(int64_t));
+    ASSERT_SAME_BYTES(copy.inputs[0], shard.inputs[0], 16 * sizeof(float));
+    ASSERT_SAME_BYTES(copy.inputs[1], shard.inputs[1], 8 * sizeof(int64_t));
+    ASSERT_SAME_BYTES(copy.labels, shard.labels, 6 * sizeof(int64_t));
     for (size_t size = 0; size < packed.size; size++)
         ck_assert_int_eq(bf_shard_unpack(&net, (bf_span){packed.data, size}, &arena, &copy, ERR),
                          BF_FAILED);

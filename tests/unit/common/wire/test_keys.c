@@ -5,7 +5,7 @@
 
 #define DIGITS "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"
 
-static const char *const SAME[] = {DIGITS "\n", DIGITS "\r\n", "\xef\xbb\xbf" DIGITS,
+static const char *const SAME[] = {DIGITS "\n", DIGITS "\r\n", ("\xef\xbb\xbf" DIGITS),
                                    "\n " DIGITS " \n\n"};
 static const char *const REFUSED[] = {"", "password", DIGITS "0", DIGITS "\n" DIGITS, "x" DIGITS};
 
@@ -20,7 +20,7 @@ START_TEST(an_editor_does_not_change_the_keys)
     bf_keys plain, saved;
     ASSERT_OK(load(DIGITS, &plain));
     ASSERT_OK(load(SAME[_i], &saved));
-    ck_assert_mem_eq(&plain, &saved, sizeof plain);
+    ASSERT_SAME_BYTES(&plain, &saved, sizeof plain);
     ck_assert_mem_ne(&plain.server, &plain.client, sizeof plain.server);
 }
 END_TEST

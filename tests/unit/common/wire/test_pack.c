@@ -21,7 +21,7 @@ START_TEST(values_come_back_and_every_truncation_fails)
         if (size == out.size) {
             ck_assert(integer == -5000000000 && real == 0.1);
             ck_assert_str_eq(text, "name");
-            ck_assert_mem_eq(array, numbers, sizeof numbers);
+            ASSERT_SAME_BYTES(array, numbers, sizeof numbers);
         }
         bf_arena_clear(&arena);
     }

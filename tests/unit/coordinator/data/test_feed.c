@@ -9,6 +9,7 @@ static bf_feed feed_for(bf_shape declared)
     return bf_feed_describe(&graph, 0);
 }
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that reads best */
 static const struct {
     bf_shape declared, row;
     bf_data_layout layout;
@@ -59,7 +60,7 @@ START_TEST(statistics_are_in_the_models_channel_order)
     bf_buffer scratch = {0};
     bf_sample_range range;
     ASSERT_OK(bf_feed_convert(&feed, &options, &row, BF_FLOAT, got, &scratch, &range, ERR));
-    ck_assert_mem_eq(got, expected, sizeof got);
+    ASSERT_SAME_BYTES(got, expected, sizeof got);
     ck_assert(range.low == 1 && range.high == 14.5F && !range.nan);
     bf_buffer_clear(&scratch);
 }

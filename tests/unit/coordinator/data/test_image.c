@@ -61,7 +61,7 @@ START_TEST(resizing_keeps_a_flat_colour_flat)
     bf_image image = {sizes[0], sizes[1], 1, from}, crop = {(sizes[2] + 1) / 2, sizes[3], 1, to};
     bf_arena arena = {0};
     ASSERT_OK(bf_image_resize_crop(&image, sizes[2], sizes[3], &arena, &crop, ERR));
-    ck_assert_mem_eq(to, from, (size_t)crop.height * (size_t)crop.width);
+    ASSERT_SAME_BYTES(to, from, (size_t)crop.height * (size_t)crop.width);
     bf_arena_clear(&arena);
 }
 END_TEST

@@ -34,7 +34,7 @@ START_TEST(tables_saved_in_many_ways_agree)
 {
     int64_t labels[3];
     ASSERT_OK(parse(SAME[_i].text, SAME[_i].listing, labels));
-    ck_assert_mem_eq(labels, ((int64_t[]){7, 0, -1}), sizeof labels);
+    ASSERT_SAME_BYTES(labels, ((int64_t[]){7, 0, -1}), sizeof labels);
 }
 END_TEST
 
