@@ -74,7 +74,7 @@ def test_neighbouring_8_bit_codes_cannot_saturate_unless_a_rule_allows_it(tmp_pa
     said = bitfront("export", search.folder, "-o", tmp_path / "out.onnx").stderr
     assert ("x64quantprecision" in said) != small
     exported = assert_behaves_as_eval(search, search.points[0], large_pairs=not small)
-    codes = integer_weight(exported, "conv2")[0].astype(int)
+    codes = integer_weight(exported, "conv2").codes.astype(int)
     rows = codes.transpose(0, 2, 3, 1).reshape(len(codes), -1, 2)
     assert (np.abs(rows.sum(axis=2)).max() <= 128) == small
 
