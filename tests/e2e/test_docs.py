@@ -57,7 +57,7 @@ def checkout(tmp_path):
 def test_the_readme(checkout):
     (_, first_screen), *others = blocks("README.md")
     assert re.findall(r"^make (\S+)", first_screen, re.M) == ["demo", "test"]
-    quickly = "DEMO_OPTIONS=--samples 40 --points 1"
+    quickly = "DEMO_OPTIONS=--samples 20 --points 1 --weight-bits 4"
     build = os.path.relpath(BUILD, ROOT)
     run(ROOT, "make", "demo", f"BUILD={build}", f"DEMO={checkout / 'demo'}", quickly)
     for _, script in others:

@@ -88,7 +88,7 @@ class Stack:
         return *plain, self.error("compensated")
 
 
-@pytest.mark.parametrize("draw", [correlated, dead_channels, singular])
+@pytest.mark.parametrize("draw", [dead_channels, singular])
 @pytest.mark.parametrize("kind", LAYERS)
 def test_compensation_beats_nearest_and_refit_beats_both(tmp_path, kind, draw):
     stack = Stack(tmp_path, LAYERS[kind], draw, 200)

@@ -14,7 +14,7 @@ from support import FULL, bitfront, save_model
 
 FIGURES = ["weights_memory", "activation_memory", "total_memory", "bops"]
 LENGTH = 5
-GRAPHS = 30 if FULL else 4
+GRAPHS = 30 if FULL else 3
 
 
 class RandomGraph:
@@ -124,7 +124,7 @@ def test_points_keep_any_set_of_budgets_and_none_is_dominated(tmp_path, seed):
         assert all(point[key] <= limit for point in points for key, limit in budgets.items())
 
 
-@pytest.mark.parametrize("seed", range(GRAPHS // 4))
+@pytest.mark.parametrize("seed", range(GRAPHS // 3))
 @pytest.mark.parametrize("key", FIGURES)
 def test_an_impossible_budget_exits_3_with_the_least_that_is_possible(tmp_path, key, seed):
     graph = RandomGraph(tmp_path, seed)

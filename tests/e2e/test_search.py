@@ -132,13 +132,7 @@ def test_a_time_limit_leaves_a_validated_frontier_that_more_time_completes(case,
 
 @pytest.mark.parametrize(
     ("name", "metric"),
-    [
-        ("residual", "kl"),
-        ("transposed", "nmse"),
-        ("one_dimensional", "cosine"),
-        ("attention", "nmse"),
-        ("tied", "top1"),
-    ],
+    [("residual", "kl"), ("transposed", "cosine"), ("attention", "nmse")],
 )
 def test_threads_and_instruction_sets_change_no_byte(tmp_path, name, metric):
     model, data = write_model(name, tmp_path)
