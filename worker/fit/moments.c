@@ -22,13 +22,15 @@ struct bf_moments {
     bf_arena arena;
     bf_moments_options options;
     const bf_kernels *kernels;
-    bf_grid grid;
+    bf_rounding grid;
     size_t width, channels;           /* of a whole row's patches, and of its targets */
     size_t pitch, target_pitch;       /* of the chunk's rows */
     size_t gram_pitch, cross_pitch;   /* of the products' rows */
     size_t total, wanted, seen;       /* rows in all, to be sampled, and passed so far */
     size_t picked, next, count, held; /* sampled, the next to sample, finite, in the chunk */
     bf_random random;
+    uint32_t *picks;
+    size_t pick_count;
     /* Floats have the first row taken off, which keeps their products from cancelling. */
     float *x, *y, *x_origin, *y_origin, *partial;
     uint8_t *codes, *left;
@@ -69,13 +71,14 @@ static bf_status allocate(bf_moments *m, bf_error *err)
 {
     const bf_patching *p = m->options.patching;
     bf_arena *arena = &m->arena;
+    BF_ALLOC(arena, m->picks, m->wanted, err);
     BF_ALLOC(arena, m->x, CHUNK * m->pitch, err);
     BF_ALLOC(arena, m->x_origin, m->width, err);
     BF_ALLOC(arena, m->x_sums, m->width, err);
     BF_ALLOC(arena, m->partial, BF_MAX(m->width, m->channels), err);
     BF_TRY(ramp(arena, p->depth, 1, &m->columns, err));
     BF_TRY(ramp(arena, CHUNK, m->pitch, &m->steps, err));
-    if (m->options.grid) {
+    if (m->options.codes) {
         BF_ALLOC(arena, m->codes, CHUNK * m->pitch, err);
         BF_ALLOC(arena, m->left, CHUNK * m->pitch, err);
         BF_ALLOC(arena, m->right, CHUNK * m->pitch, err);
@@ -111,7 +114,7 @@ bf_status bf_moments_create(const bf_moments_options *options, const bf_kernels 
     m->options = *options;
     m->options.covariance &= p->depth <= BF_DEEPEST_COVARIANCE;
     m->kernels = kernels;
-    m->grid = options->grid ? *options->grid : (bf_grid){1, 0};
+    m->grid = options->codes ? *options->codes : (bf_rounding){.scale = 1};
     m->width = p->groups * p->depth;
     m->channels = p->groups * p->columns;
     m->pitch = pitch_for(m->width);
@@ -182,8 +185,10 @@ static void add_gram(bf_moments *m, size_t group)
                         m->quad_columns, m->quad_steps};
         bf_panels b = {m->right + BF_QUAD * start, first + rows, (size_t)BF_PANEL * BF_QUAD,
                        BF_QUAD * m->pitch};
-        bf_int_output out = {
-            .kind = BF_OUTPUT_SUMS, .c = (int32_t *)m->gram + at, .stride = m->gram_pitch};
+        bf_int_output out = {.kind = BF_OUTPUT_SUMS,
+                             .c = (int32_t *)m->gram + at,
+                             .stride = m->gram_pitch,
+                             .largest_pair = 2 * m->grid.high * -INT8_MIN};
         m->kernels->gemm_u8(&a, &b, &out);
     }
 }
@@ -239,14 +244,21 @@ static void take_row(bf_moments *m, const void *padded, size_t row, const float 
         flush(m);
 }
 
-void bf_moments_add(bf_moments *m, const void *padded, const float *targets, int runs)
+size_t bf_moments_pick(bf_moments *m, int runs, const uint32_t **rows)
 {
     size_t end = m->seen + m->options.patching->rows * (size_t)runs;
-    for (; m->next < end; pick_next(m)) {
-        size_t row = m->next - m->seen;
-        take_row(m, padded, row, m->y ? targets + row * m->channels : NULL);
-    }
+    for (m->pick_count = 0; m->next < end; pick_next(m))
+        m->picks[m->pick_count++] = (uint32_t)(m->next - m->seen);
     m->seen = end;
+    if (rows)
+        *rows = m->picks;
+    return m->pick_count;
+}
+
+void bf_moments_add(bf_moments *m, const void *padded, const float *targets)
+{
+    for (size_t i = 0; i < m->pick_count; i++)
+        take_row(m, padded, m->picks[i], m->y ? targets + i * m->channels : NULL);
 }
 
 /* The sum over rows of x[i] * x[j], for j <= i within a group that starts at `start`. */

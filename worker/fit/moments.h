@@ -23,8 +23,8 @@ typedef struct {
 typedef struct {
     int layer;
     const bf_patching *patching;
-    size_t runs;         /* that will be added in all */
-    const bf_grid *grid; /* NULL when the input is float */
+    size_t runs;              /* that will be added in all */
+    const bf_rounding *codes; /* NULL when the input is float */
     bool covariance, targets;
 } bf_moments_options;
 
@@ -35,8 +35,13 @@ bf_status bf_moments_create(const bf_moments_options *options, const bf_kernels 
                             bf_moments **out, bf_error *err);
 void bf_moments_free(bf_moments *moments);
 
-/* `padded` is the layer's padded input, and `targets` is laid out like its output. */
-void bf_moments_add(bf_moments *moments, const void *padded, const float *targets, int runs);
+/* Samples the rows of the next so many runs. They depend only on the layer and the number of runs,
+ * and stay valid until the next call. `rows` may be NULL. */
+size_t bf_moments_pick(bf_moments *moments, int runs, const uint32_t **rows);
+
+/* Adds the rows just picked. `padded` is the layer's padded input, and `targets` has the wanted
+ * output of each picked row. */
+void bf_moments_add(bf_moments *moments, const void *padded, const float *targets);
 
 /* Whatever it allocates is in `arena`. */
 bf_status bf_moments_finish(bf_moments *moments, bf_arena *arena, bf_statistics *out,

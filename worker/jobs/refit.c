@@ -1,5 +1,8 @@
 /* The job that goes through a point's layers in order, and fits each to turn the input that the
- * quantized layers before it really give into the output that the float model has there. */
+ * quantized layers before it really give into the output that the float model has there.
+ *
+ * Those outputs are the same for every point. So the first job on a thread tapes the rows that it
+ * samples, and later ones need not run the float model. */
 #include <math.h>
 #include <string.h>
 
@@ -15,7 +18,8 @@ typedef struct {
     double damping;
     bf_binding floats, quantized;
     bf_stash *stash;
-    int step; /* being fitted */
+    bool taped; /* so the float frames stay empty */
+    int step;   /* being fitted */
     bf_moments *moments;
 } refitting;
 
@@ -30,32 +34,54 @@ void bf_refit_spec(const bf_subject *subject, const bf_net *net, const bf_point 
 static bf_status keep_block(void *user, bf_work_block *block)
 {
     refitting *r = user;
-    bf_frame *frame = block->frame;
+    bf_frame *frame = block->frame, *floats;
+    BF_TRY(r->taped
+               ? bf_frame_create(frame->pool, frame->slot_count, frame->runs, &floats, r->work->err)
+               : bf_frame_copy(frame, &floats, r->work->err));
     block->frame = NULL;
-    return bf_stash_add(r->stash, frame, r->work->err);
+    return bf_stash_add(r->stash, (bf_frame_pair){floats, frame}, r->work->err);
 }
 
-/* Where the output goes straight into a sum, it should also make up for the other branch's error.
- * `held` takes the wanted output and that branch. */
-static bf_status find_targets(const refitting *r, const bf_frame_pair *pair, bf_block *held[2])
+/* The wanted outputs of a block's sampled rows. */
+typedef struct {
+    size_t count, channels;
+    const uint32_t *rows;
+    float *values;
+} targets;
+
+static void combine(const bf_kernels *kernels, bf_binary how, const targets *t,
+                    const bf_block *tensor)
+{
+    for (size_t i = 0; i < t->count; i++) {
+        float *row = t->values + i * t->channels;
+        const float *from = (const float *)tensor->data + t->rows[i] * t->channels;
+        kernels->binary[how](t->channels, row, 1, from, 1, row);
+    }
+}
+
+/* Where the output goes straight into a sum, it should also make up for the error of the other
+ * branch. This is that branch's slot, or BF_NONE. */
+static int other_branch(const bf_step *step)
+{
+    bool straight = step->feeds_sum && !isfinite(step->low) && !isfinite(step->high);
+    return straight ? step[1].inputs[1] : BF_NONE;
+}
+
+static bf_status run_float_layer(const refitting *r, bf_frame *frame, const targets *t)
 {
     bf_engine *engine = r->work->engine;
     const bf_step *step = &engine->program->steps[r->step];
-    bf_block *output = pair->floats->slots[step->outputs[0]];
-    if (!step->feeds_sum || isfinite(step->low) || isfinite(step->high)) {
-        output->holders++;
-        held[0] = output;
-        return BF_OK;
-    }
-    int other = step[1].inputs[1];
-    size_t count = output->bytes / sizeof(float);
-    if (!(held[0] = bf_pool_take(&engine->pool, output->bytes)))
-        return BF_NO_MEMORY(r->work->err);
-    BF_TRY(bf_engine_read(engine, &r->quantized, pair->quantized, other, &held[1], r->work->err));
-    float *targets = (float *)held[0]->data;
-    engine->kernels->binary[BF_SUB](count, (float *)pair->floats->slots[other]->data, 1,
-                                    (float *)held[1]->data, 1, targets);
-    engine->kernels->binary[BF_ADD](count, targets, 1, (float *)output->data, 1, targets);
+    BF_TRY(bf_engine_run(engine, &r->floats, frame, r->step, r->work->err));
+    BF_TRY(bf_engine_run_unclamped(engine, &r->floats, frame, r->work->err));
+    bf_block *output = frame->slots[step->outputs[0]];
+    memset(t->values, 0, t->count * t->channels * sizeof *t->values);
+    combine(engine->kernels, BF_ADD, t, output);
+    if (other_branch(step) != BF_NONE)
+        combine(engine->kernels, BF_ADD, t, frame->slots[other_branch(step)]);
+    bf_tape_write(r->work->tape, t->values, t->count * t->channels);
+    if (isfinite(step->low) || isfinite(step->high))
+        engine->kernels->clamp(output->bytes / sizeof(float), (float *)output->data, step->low,
+                               step->high, (float *)output->data);
     return BF_OK;
 }
 
@@ -64,18 +90,25 @@ static bf_status observe(refitting *r, const bf_frame_pair *pair, bf_block *held
     bf_engine *engine = r->work->engine;
     bf_error *err = r->work->err;
     const bf_step *step = &engine->program->steps[r->step];
+    size_t outputs = engine->program->slots[step->outputs[0]].elements;
+    int runs = pair->quantized->runs;
     BF_TRY(bf_work_poll(r->work));
-    BF_TRY(bf_engine_run(engine, &r->quantized, pair->quantized, r->step, err));
-    BF_TRY(bf_engine_run(engine, &r->floats, pair->floats, r->step, err));
-    BF_TRY(bf_engine_run_unclamped(engine, &r->floats, pair->floats, err));
-    BF_TRY(find_targets(r, pair, held));
-    BF_TRY(bf_engine_pad(engine, &r->quantized, pair->quantized, &held[2], err));
-    bf_moments_add(r->moments, held[2]->data, (float *)held[0]->data, pair->floats->runs);
+    if (!(held[0] = bf_pool_take(&engine->pool, outputs * (size_t)runs * sizeof(float))))
+        return BF_NO_MEMORY(err);
+    targets t = {.channels = step->patching.groups * step->patching.columns,
+                 .values = (float *)held[0]->data};
+    t.count = bf_moments_pick(r->moments, runs, &t.rows);
+    BF_TRY(r->taped ? bf_tape_read(r->work->tape, t.values, t.count * t.channels, err)
+                    : run_float_layer(r, pair->floats, &t));
 
-    bf_block *output = pair->floats->slots[step->outputs[0]];
-    if (isfinite(step->low) || isfinite(step->high))
-        engine->kernels->clamp(output->bytes / sizeof(float), (float *)output->data, step->low,
-                               step->high, (float *)output->data);
+    BF_TRY(bf_engine_run(engine, &r->quantized, pair->quantized, r->step, err));
+    if (other_branch(step) != BF_NONE) {
+        BF_TRY(bf_engine_read(engine, &r->quantized, pair->quantized, other_branch(step), &held[1],
+                              err));
+        combine(engine->kernels, BF_SUB, &t, held[1]);
+    }
+    BF_TRY(bf_engine_pad(engine, &r->quantized, pair->quantized, &held[2], err));
+    bf_moments_add(r->moments, held[2]->data, t.values);
     return BF_OK;
 }
 
@@ -142,11 +175,11 @@ static bf_status refit_layer(refitting *r, bf_arena *arena)
     const bf_step *step = &program->steps[r->step];
     int site = work->net->layers[step->index].weight, input = step->inputs[0];
     bool coded = bf_binding_coded(&r->quantized, input);
+    bf_rounding codes = coded ? bf_binding_rounding(&r->quantized, input) : (bf_rounding){0};
     bf_moments_options options = {.layer = step->index,
                                   .patching = &step->patching,
                                   .runs = (size_t)work->subject.runs,
-                                  .grid =
-                                      coded ? &r->point.grids[program->slots[input].grid] : NULL,
+                                  .codes = coded ? &codes : NULL,
                                   .covariance = may_change(work->net, site),
                                   .targets = true};
     bf_statistics statistics;
@@ -164,6 +197,28 @@ static bf_status refit_layer(refitting *r, bf_arena *arena)
                              &work->arena, work->err);
 }
 
+static bool is_fitted(const refitting *r, const bf_step *step)
+{
+    return step->kind == BF_STEP_LINEAR &&
+           r->point.bits[r->work->net->layers[step->index].weight] != BF_FLOAT_BITS;
+}
+
+/* The tape depends on the model, the samples, and which layers are fitted. */
+static bf_status start_tape(refitting *r)
+{
+    const bf_work *work = r->work;
+    const bf_program *program = work->engine->program;
+    bf_buffer identity = {0};
+    bf_work_spec(BF_JOB_REFIT, &work->subject, &identity);
+    for (int i = 0; i < program->step_count; i++)
+        bf_pack_int(&identity, is_fitted(r, &program->steps[i]));
+    bf_hash key = bf_hash_of(bf_buffer_span(&identity));
+    bf_status status = bf_buffer_check(&identity, work->err);
+    bf_buffer_clear(&identity);
+    r->taped = status == BF_OK && bf_tape_start(work->tape, &key, work->env->scratch_folder);
+    return status;
+}
+
 static bf_status run(refitting *r)
 {
     bf_work *work = r->work;
@@ -176,18 +231,18 @@ static bf_status run(refitting *r)
     BF_TRY(bf_engine_bind(work->engine, &r->point, &work->env->blobs, &work->arena, &r->quantized,
                           work->err));
     BF_TRY(bf_stash_create(memory_limit, work->env->scratch_folder, &r->stash, work->err));
+    BF_TRY(start_tape(r));
     BF_TRY(bf_work_each_block(work, keep_block, r));
 
     for (r->step = 0; r->step < program->step_count; r->step++) {
-        const bf_step *step = &program->steps[r->step];
-        if (step->kind != BF_STEP_LINEAR ||
-            r->point.bits[work->net->layers[step->index].weight] == BF_FLOAT_BITS)
+        if (!is_fitted(r, &program->steps[r->step]))
             continue;
         bf_arena arena = {0};
         bf_status status = refit_layer(r, &arena);
         bf_arena_clear(&arena);
         BF_TRY(status);
     }
+    bf_tape_finish(work->tape);
     bf_point_pack(work->net, &r->point, work->result);
     return BF_OK;
 }

@@ -87,7 +87,8 @@ static bf_status visit(void *user, bf_work_block *block)
         bf_block *padded;
         BF_TRY(bf_engine_run(engine, &r->binding, block->frame, i, r->work->err));
         BF_TRY(bf_engine_pad(engine, &r->binding, block->frame, &padded, r->work->err));
-        bf_moments_add(r->moments[i], padded->data, NULL, block->frame->runs);
+        bf_moments_pick(r->moments[i], block->frame->runs, NULL);
+        bf_moments_add(r->moments[i], padded->data, NULL);
         bf_pool_release(&engine->pool, padded);
     }
     return BF_OK;

@@ -17,6 +17,7 @@ struct bf_runner {
     bf_hash hash; /* of `net` */
     bf_net *net;
     bf_engine *engine;
+    bf_tape tape;
 };
 
 bf_status bf_runner_create(const bf_job_env *env, bf_runner **out, bf_error *err)
@@ -37,8 +38,10 @@ static void forget_net(bf_runner *runner)
 
 void bf_runner_free(bf_runner *runner)
 {
-    if (runner)
-        forget_net(runner);
+    if (!runner)
+        return;
+    forget_net(runner);
+    bf_tape_clear(&runner->tape);
     free(runner);
 }
 
@@ -80,6 +83,8 @@ static bf_status run(bf_runner *runner, bf_work *work)
     bf_unpack_int(&work->spec, BF_JOB_VERSION, BF_JOB_VERSION);
     int64_t kind = bf_unpack_int(&work->spec, 0, BF_JOB_KIND_COUNT - 1);
     BF_TRY(bf_unpack_check(&work->spec, "a job", work->err));
+    if (kind != BF_JOB_REFIT)
+        bf_tape_clear(&runner->tape);
     if (kind != BF_JOB_PROBE)
         BF_TRY(open_subject(runner, work));
     BF_TRY(kinds[kind](work));
@@ -98,7 +103,11 @@ static void settle(bf_runner *runner)
 
 bf_status bf_runner_run(bf_runner *runner, bf_span spec, bf_buffer *result, bf_error *err)
 {
-    bf_work work = {.env = &runner->env, .spec = {.rest = spec}, .result = result, .err = err};
+    bf_work work = {.env = &runner->env,
+                    .spec = {.rest = spec},
+                    .tape = &runner->tape,
+                    .result = result,
+                    .err = err};
     bf_status status = run(runner, &work);
     bf_arena_clear(&work.arena);
     if (work.engine && runner->net)

@@ -60,17 +60,17 @@ static bf_status put_away(bf_stash *stash, item *it, bf_error *err)
     return bf_frame_park(it->pair.quantized, stash->writing, err);
 }
 
-bf_status bf_stash_add(bf_stash *stash, bf_frame *frame, bf_error *err)
+bf_status bf_stash_add(bf_stash *stash, bf_frame_pair pair, bf_error *err)
 {
     item *items = bf_arena_grow(&stash->arena, stash->items, stash->count, sizeof *items);
     if (!items) {
-        bf_frame_free(frame);
+        bf_frame_free(pair.floats);
+        bf_frame_free(pair.quantized);
         return BF_NO_MEMORY(err);
     }
     stash->items = items;
     item *it = &items[stash->count++];
-    *it = (item){.pair.floats = frame};
-    BF_TRY(bf_frame_copy(frame, &it->pair.quantized, err));
+    *it = (item){.pair = pair};
     return put_away(stash, it, err);
 }
 

@@ -15,8 +15,8 @@ typedef struct bf_stash bf_stash;
 bf_status bf_stash_create(size_t memory_limit, const char *folder, bf_stash **out, bf_error *err);
 void bf_stash_free(bf_stash *stash);
 
-/* Takes over `frame`, even on failure, as the start of both models. */
-bf_status bf_stash_add(bf_stash *stash, bf_frame *frame, bf_error *err);
+/* Takes over both frames, even on failure. */
+bf_status bf_stash_add(bf_stash *stash, bf_frame_pair pair, bf_error *err);
 
 /* Visits each pair in the order added. */
 bf_status bf_stash_each(bf_stash *stash, bf_status (*visit)(void *user, const bf_frame_pair *pair),

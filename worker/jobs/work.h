@@ -5,6 +5,7 @@
 #include "worker/engine/engine.h"
 #include "worker/jobs/job.h"
 #include "worker/jobs/specs.h"
+#include "worker/jobs/tape.h"
 
 typedef enum {
     BF_JOB_PROBE,
@@ -22,6 +23,7 @@ typedef struct {
     bf_subject subject;
     const bf_net *net;
     bf_engine *engine;
+    bf_tape *tape;  /* lasts from one refit to the next */
     bf_arena arena; /* cleared when the job ends */
     bf_buffer *result;
     bf_error *err;
