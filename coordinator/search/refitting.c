@@ -1,9 +1,9 @@
 /* Has points refitted, and keeps the result only where it does better on the checking samples. */
 #include "coordinator/search/state.h"
 
-/* Where a refit makes a point no better, it has probably fitted noise, so it is tried again with
- * more damping. */
-static const double dampings[] = {1, 16};
+/* How far weights move towards the least-squares solution. Stopping short fits less noise, and
+ * later layers make up much of the rest. */
+static const double usual_pull = 0.8, cautious_pull = 0.4;
 
 /* The items of `trials` match those of `origins`, and are NULL until their jobs finish. */
 typedef struct {
@@ -22,29 +22,30 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
     return BF_OK;
 }
 
-static bf_status try_damping(refitting *r, double damping, bool again)
+static bf_status run_refits(refitting *r, bool again)
 {
     bf_searching *s = r->s;
     bf_jobs jobs = {0};
     bf_subject subject = bf_samples_subject(s, &s->fitting);
     for (int i = 0; i < r->origins.count; i++) {
         bf_buffer spec = {0};
-        bf_refit_spec(&subject, s->net, &r->origins.items[i]->point, damping, &spec);
+        bf_refit_spec(&subject, s->net, &r->origins.items[i]->point,
+                      again ? cautious_pull : usual_pull, &spec);
         BF_TRY(bf_jobs_add(s, &jobs, &spec, "refit of point %d", i + 1));
         BF_TRY(bf_candidates_add(s, &r->trials, NULL));
     }
-    return bf_jobs_run(s, again ? "refitting with more damping" : "refitting", &jobs, 0.75, collect,
+    return bf_jobs_run(s, again ? "refitting more cautiously" : "refitting", &jobs, 0.75, collect,
                        r);
 }
 
-static bf_status refit_round(bf_searching *s, bf_candidates *chosen, size_t round)
+static bf_status refit_round(bf_searching *s, bf_candidates *chosen, bool again)
 {
     refitting r = {.s = s};
     bf_candidates finished = {0};
     for (int i = 0; i < chosen->count; i++)
         if (!chosen->items[i]->refit)
             BF_TRY(bf_candidates_add(s, &r.origins, chosen->items[i]));
-    BF_TRY(try_damping(&r, dampings[round], round > 0));
+    BF_TRY(run_refits(&r, again));
     for (int i = 0; i < r.trials.count; i++)
         if (r.trials.items[i])
             BF_TRY(bf_candidates_add(s, &finished, r.trials.items[i]));
@@ -63,7 +64,10 @@ static bf_status refit_round(bf_searching *s, bf_candidates *chosen, size_t roun
 
 bf_status bf_search_refit(bf_searching *s, bf_candidates *chosen)
 {
-    for (size_t round = 0; round < sizeof dampings / sizeof *dampings; round++)
-        BF_TRY(refit_round(s, chosen, round));
-    return BF_OK;
+    BF_TRY(refit_round(s, chosen, false));
+    int failed = 0;
+    for (int i = 0; i < chosen->count; i++)
+        failed += !chosen->items[i]->refit;
+    /* A few failures are wide plans with nothing to gain. Many mean that noise was fitted. */
+    return 4 * failed > chosen->count ? refit_round(s, chosen, true) : BF_OK;
 }

@@ -135,19 +135,33 @@ static void pool_covariances(fitting *f)
     f->groups = first->groups;
     f->covariance = first->covariance;
     /* With few rows for its size, a covariance has directions that only seem not to matter. */
-    f->damping = f->fit->damping * (0.01 + 0.5 * (double)f->depth / (double)rows);
+    f->damping = 0.01 + 0.5 * (double)f->depth / (double)rows;
+}
+
+static bf_status regress(fitting *f, const bf_objective *objective, size_t first, size_t count,
+                         bf_arena *scratch, bf_error *err)
+{
+    const bf_fit *fit = f->fit;
+    size_t at = first * f->depth, size = count * f->depth;
+    float *rows = f->rows + at, *solved = bf_arena_copy(scratch, rows, size * sizeof *rows);
+    if (!solved)
+        return BF_NO_MEMORY(err);
+    BF_TRY(bf_objective_regress(objective, fit->uses->cross + at, count, solved, err));
+    fit->kernels->binary[BF_SUB](size, solved, 1, rows, 1, solved);
+    fit->kernels->add_scaled(size, solved, fit->pull, rows);
+    return BF_OK;
 }
 
 static bf_status fit_group(fitting *f, size_t group, bf_arena *scratch, bf_error *err)
 {
     const bf_fit *fit = f->fit;
     const bf_style *style = &fit->net->sites[fit->site].style;
-    size_t count = f->channels / f->groups, first = group * count, at = first * f->depth;
+    size_t count = f->channels / f->groups, first = group * count;
     bf_objective objective;
     BF_TRY(bf_objective_create(f->covariance ? f->covariance + group * f->depth * f->depth : NULL,
                                f->depth, f->damping, fit->kernels, scratch, &objective, err));
     if (fit->use_count == 1 && fit->uses->cross)
-        BF_TRY(bf_objective_regress(&objective, fit->uses->cross + at, count, f->rows + at, err));
+        BF_TRY(regress(f, &objective, first, count, scratch, err));
     for (size_t c = first; c < first + count; c++) {
         const float *row = f->rows + c * f->depth;
         f->energy += objective.unit * fit->kernels->dot(f->depth, row, row);

@@ -13,7 +13,7 @@ typedef struct {
      * solved for anew. The first one's covariance may be changed. */
     bf_statistics *uses;
     float least_input_scale; /* that the int32 biases must fit with; 0 if the inputs stay float */
-    double damping;          /* times the usual */
+    float pull;              /* the share of the way from the float weights to those solved for */
 } bf_fit;
 
 typedef struct {

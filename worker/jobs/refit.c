@@ -15,7 +15,7 @@ static const size_t memory_limit = (size_t)256 << 20;
 typedef struct {
     bf_work *work;
     bf_point point;
-    double damping;
+    double pull;
     bf_binding floats, quantized;
     bf_stash *stash;
     bool taped; /* so the float frames stay empty */
@@ -23,11 +23,11 @@ typedef struct {
     bf_moments *moments;
 } refitting;
 
-void bf_refit_spec(const bf_subject *subject, const bf_net *net, const bf_point *point,
-                   double damping, bf_buffer *spec)
+void bf_refit_spec(const bf_subject *subject, const bf_net *net, const bf_point *point, double pull,
+                   bf_buffer *spec)
 {
     bf_work_spec(BF_JOB_REFIT, subject, spec);
-    bf_pack_real(spec, damping);
+    bf_pack_real(spec, pull);
     bf_point_pack(net, point, spec);
 }
 
@@ -158,7 +158,7 @@ static bf_status solve(const refitting *r, bf_statistics *statistics, bf_arena *
                   .uses = statistics,
                   .least_input_scale =
                       integer ? bf_binding_rounding(&r->quantized, input).scale : 0,
-                  .damping = r->damping};
+                  .pull = (float)r->pull};
     bf_fitted fitted;
     BF_TRY(bf_fit_weight(&fit, BF_WIDTH(r->point.bits[layer->weight]), arena, &fitted, work->err));
     *weight = fitted.weight;
@@ -223,8 +223,8 @@ static bf_status run(refitting *r)
 {
     bf_work *work = r->work;
     const bf_program *program = work->engine->program;
-    r->damping = bf_unpack_real(&work->spec);
-    work->spec.failed |= !(r->damping > 0);
+    r->pull = bf_unpack_real(&work->spec);
+    work->spec.failed |= !(r->pull > 0 && r->pull <= 1);
     BF_TRY(bf_unpack_check(&work->spec, "a refit job", work->err));
     BF_TRY(bf_point_unpack(work->net, work->spec.rest, &work->arena, &r->point, work->err));
     BF_TRY(bf_engine_bind(work->engine, NULL, NULL, &work->arena, &r->floats, work->err));

@@ -101,8 +101,7 @@ static bf_status round_site(rounding *r, const bf_round_request *request, bf_are
     bf_fit fit = {.net = work->net,
                   .kernels = work->env->kernels,
                   .site = request->site,
-                  .least_input_scale = request->least_input_scale,
-                  .damping = 1};
+                  .least_input_scale = request->least_input_scale};
     for (int i = 0; i < program->step_count; i++) {
         if (!r->moments[i] || !step_uses(program, i, request->site))
             continue;

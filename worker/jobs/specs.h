@@ -43,9 +43,9 @@ void bf_measure_spec(const bf_subject *subject, bf_metric metric, const bf_hash 
                      bf_buffer *spec);
 void bf_measure_points(const bf_net *net, const bf_point *const *points, int count, bf_buffer *out);
 
-/* Fits each layer anew to the quantized layers before it. `damping` multiplies the usual. The
- * result is the packed point. */
-void bf_refit_spec(const bf_subject *subject, const bf_net *net, const bf_point *point,
-                   double damping, bf_buffer *spec);
+/* Fits each layer anew to the quantized layers before it. Its weights go `pull` of the way to the
+ * least-squares solution. The result is the packed point. */
+void bf_refit_spec(const bf_subject *subject, const bf_net *net, const bf_point *point, double pull,
+                   bf_buffer *spec);
 
 #endif
