@@ -164,14 +164,12 @@ def test_exports_agree_with_eval(tmp_path, searched, model):
 
 
 @every_model
-def test_the_frontier_is_the_same_on_any_threads_and_instructions(tmp_path, searched, model):
-    if FULL:
-        effort, expected = (), searched(model)
-    elif model.name in ("resnet8", "mnist"):
-        effort = ("--samples", 20, "--points", 2)
-        expected = model.search(tmp_path / "default", *effort)
-    else:
+def test_the_frontier_is_the_same_on_any_threads_and_instructions(tmp_path, model):
+    if not FULL and model.name not in ("resnet8", "mnist"):
         pytest.skip("needs BITFRONT_FULL=1")
+    # A small search, since the scalar kernels have to finish it too.
+    effort = ("--samples", 60 if FULL else 20, "--points", 2)
+    expected = model.search(tmp_path / "default", *effort)
     variants = [("--threads", 1), ("--threads", 2)]
     variants += [("--isa", name) for name in instruction_sets(model.path)]
     assert ("--isa", "scalar") in variants

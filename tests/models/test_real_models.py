@@ -18,6 +18,9 @@ from support import BUILD, CORPUS, ROOT, bitfront, bitfront_json, nmse, session
 MODELS = ROOT / os.environ.get("MODELS", BUILD / "models")
 NAMES = ["yunet", "stories260k", "resnet18_torchscript", "resnet18_dynamo", "minilm"]
 WIDE_ACTIVATIONS = ("--activation-bits", "8,16,32")
+# Every point is run in ONNX Runtime, so the large models get short frontiers.
+RESNET18 = ("--points", 1, "--weight-bits", "3,8", "--activation-bits", "5,8")
+MINILM = ("--points", 1, "--weights-memory", "5bit", *WIDE_ACTIVATIONS)
 
 
 @dataclass
@@ -62,13 +65,13 @@ def resnet18(exporter):
     x = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     x = np.ascontiguousarray(x.transpose(0, 3, 1, 2), np.float32)
     feeds = ({"input": images} for images in (x, x, x[:3]))
-    return Subject(MODELS / f"resnet18_{exporter}.onnx", *feeds, labels.astype(np.int64))
+    return Subject(MODELS / f"resnet18_{exporter}.onnx", *feeds, labels.astype(np.int64), RESNET18)
 
 
 def minilm():
     calib, test = (dict(np.load(MODELS / f"minilm_{part}.npz")) for part in ("calib", "test"))
     other = {name: array[:3, :37] for name, array in test.items()}
-    return Subject(MODELS / "minilm.onnx", calib, test, other, options=WIDE_ACTIVATIONS)
+    return Subject(MODELS / "minilm.onnx", calib, test, other, options=MINILM)
 
 
 def run_onnx(model, samples, optimised=True):
@@ -164,6 +167,7 @@ def test_every_export_behaves_as_eval_says(bench):
     subject, run = bench.subject, bench.frontier()
     points = json.loads((run / "frontier.json").read_text())["points"]
     assert points
+    gaps = {}
     for point in points:
         export = bench.export(run, "--point", point["id"])
         onnx.checker.check_model(export, full_check=True)
@@ -171,12 +175,13 @@ def test_every_export_behaves_as_eval_says(bench):
         for optimised in (True, False):
             outputs = run_onnx(export, subject.test, optimised)
             where = f"point {point['id']}, optimised: {optimised}"
-            error = mean_nmse(bench.reference, outputs)
-            assert error == pytest.approx(ours["error"], rel=0.05), where
+            gaps[where] = abs(mean_nmse(bench.reference, outputs) / ours["error"] - 1)
             if subject.labels is not None:
                 top1 = np.mean(outputs["logits"].argmax(-1) == subject.labels)
                 allowed = max(0.007, 3 / subject.labels.size) + 1e-9
                 assert abs(top1 - ours["top1"]) <= allowed, where
+    print(f"{len(points)} points, largest gap {max(gaps.values()):.1%}")
+    assert not {where: gap for where, gap in gaps.items() if not gap <= 0.05}
 
 
 def test_exports_take_other_batch_sizes_and_lengths(bench):
@@ -213,7 +218,9 @@ def test_stories260k_float_perplexity(benches):
 def test_stories260k_keeps_its_perplexity(benches, budget, loss):
     bench = benches("stories260k")
     logits = run_onnx(bench.export(bench.frontier(*budget)), bench.subject.test)["logits"]
-    assert perplexity(logits, bench.subject.labels) <= 4.032 * (1 + loss)
+    measured = perplexity(logits, bench.subject.labels)
+    print(f"perplexity {measured:.3f}")
+    assert measured <= 4.032 * (1 + loss)
 
 
 def test_minilm_keeps_its_embeddings_at_five_bits(benches):
@@ -225,5 +232,7 @@ def test_minilm_keeps_its_embeddings_at_five_bits(benches):
         sums = (outputs["last_hidden_state"] * samples["attention_mask"][..., None]).sum(1)
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
-    quantized = run_onnx(bench.export(bench.frontier("--weights-memory", "5bit")), samples)
-    assert (embed(quantized) * embed(bench.reference)).sum(1).mean() >= 0.99
+    quantized = run_onnx(bench.export(bench.frontier()), samples)
+    cosine = (embed(quantized) * embed(bench.reference)).sum(1).mean()
+    print(f"mean cosine {cosine:.4f}")
+    assert cosine >= 0.99
