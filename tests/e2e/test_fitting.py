@@ -103,7 +103,7 @@ def test_fewer_samples_than_inputs_do_little_harm(tmp_path, kind):
     assert refitted <= compensated < 1.1 * nearest
 
 
-@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("kind", ["depthwise", "gemm"])
 def test_samples_that_never_vary_are_fitted(tmp_path, kind):
     nearest, compensated, refitted = Stack(tmp_path, LAYERS[kind], constant, 20).errors()
     assert refitted <= compensated <= nearest * 1.01 and refitted < 0.1

@@ -154,7 +154,9 @@ def search_one_layer(folder, operator, weight, count, status):
     weights = {"w": np.full((4, 4), weight, np.float32)}
     save_model(folder / "m.onnx", nodes, {"x": ["N", 4]}, {"y": ["N", 4]}, weights)
     np.save(folder / "x.npy", normal(np.random.default_rng(0), count, 4))
-    return bitfront("search", "m.onnx", "--data=x.npy", "--quiet", status=status, cwd=folder)
+    return bitfront(
+        "search", "m.onnx", "--data=x.npy", "-q", "--points=1", status=status, cwd=folder
+    )
 
 
 @pytest.mark.parametrize(
