@@ -93,3 +93,15 @@ def test_the_sources_and_make_targets_that_a_page_names_exist(page):
     rules = "".join(file.read_text() for file in [ROOT / "Makefile", *ROOT.glob("scripts/make/*")])
     targets = re.findall(r"\bmake ([a-z][\w-]*)", " ".join(re.findall(r"`[^`\n]+`", text)))
     assert [name for name in targets if not re.search(rf"^{name}:", rules, re.M)] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (name, anchor)
