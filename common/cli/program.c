@@ -1,6 +1,7 @@
 #include "common/cli/program.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -118,6 +119,9 @@ static bf_status print_results(const bf_buffer *out, bf_error *err)
 int bf_program_main(const bf_program *program, int argc, char **argv)
 {
     signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error like a full disk */
+    /* Large blocks come and go all the time, and by default each would be faulted in afresh. */
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 16 << 20);
     bf_arena arena = {0};
     bf_buffer out = {0};
     bf_error err = {{0}};
