@@ -66,12 +66,14 @@ def measure(*words: object) -> tuple[Cost, str]:
     return Cost(user + system, wall, kibibytes * 1024 / 1e6), output
 
 
-def session(path: Path) -> Any:
+def session(path: Path, exact: bool = False) -> Any:
+    """`exact` keeps ONNX Runtime's own int8 models from saturating on x86 without VNNI."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     # Otherwise ONNX Runtime quantizes a MatMul's float input unasked.
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 

@@ -52,9 +52,9 @@ TOYCAR_SPLIT, TOYCAR_OVERLAP = 140, 4  # neighbouring windows share frames
 PHOTOS_SEARCHED = 192
 
 
-def outputs(path: Path, feed: Feed) -> Array:
+def outputs(path: Path, feed: Feed, exact: bool = False) -> Array:
     """Of a model with one input and one output, whatever they are called."""
-    loaded = session(path)
+    loaded = session(path, exact)
     name = loaded.get_inputs()[0].name
     parts = (array for batch in batches(feed, 32) for array in batch.values())
     return np.concatenate([loaded.run(None, {name: part})[0] for part in parts]).astype(np.float64)
@@ -209,7 +209,8 @@ def print_w8a8(bench: Bench) -> None:
     bench.search(model, folder, "--weight-bits", 8, "--activation-bits", 8)
     reference = outputs(model.path, feed)
     ours = agreement(reference, outputs(export(bench, folder), feed))
-    theirs = agreement(reference, outputs(bench.ort_int8(model, "QDQ", len(model.raw())), feed))
+    peer = bench.ort_int8(model, "QDQ", len(model.raw()))
+    theirs = agreement(reference, outputs(peer, feed, exact=True))
     print_table(
         f"mobilenet at W8A8: the float model's top class, on {len(reference)} unseen photos",
         ["bitfront", "ONNX Runtime", "At least as often"],
