@@ -148,14 +148,15 @@ class Cifar:
             title = f"resnet20 on the test set; float top-1 {self.top1(self.reference):.2f}"
             print_table(title, header, table)
 
-    def plot(self, path: Path) -> None:
+    def plot(self, path: Path, gradient: bool) -> None:
         budgets = [BUDGETS[name] for name in PLOTTED]
-        trained = self.theirs(GRADIENT_BUDGET, gradient=True)
         series = [
             Series("bitfront", [(b.bits, self.ours(b).top1) for b in budgets]),
             Series("MCT", [(b.bits, self.theirs(b).top1) for b in budgets if b.mct]),
-            Series("MCT, gradient mode", [(GRADIENT_BUDGET.bits, trained.top1)]),
         ]
+        if gradient:
+            trained = self.theirs(GRADIENT_BUDGET, gradient=True)
+            series.append(Series("MCT, gradient mode", [(GRADIENT_BUDGET.bits, trained.top1)]))
         path.write_text(draw(series, self.top1(self.reference)))
         say(f"Wrote {path}")
 
@@ -262,7 +263,7 @@ def main() -> None:
         print(f"Not the default options: {' '.join(args.search)}")
     cifar.print_budgets(rows)
     if "plot" in rows:
-        cifar.plot(args.plot)
+        cifar.plot(args.plot, "gradient" in rows)
     names = [name for name in rows if name in MOST_RATIOS]
     print_table(
         "Error on unseen samples, against uniform widths rounded to nearest",
