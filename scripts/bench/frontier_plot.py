@@ -42,7 +42,7 @@ def draw(series: list[Series], float_top1: float) -> str:
     parts.append(text((LEFT + RIGHT) / 2, HEIGHT - 8, "budget in bits a weight"))
     parts.append(rule(y(float_top1), 'stroke-dasharray="4 4"'))
     parts.append(text(LEFT + 4, y(float_top1) - 8, f"float {float_top1:.2f}", "start"))
-    for row, (one, colour) in enumerate(zip(series, COLOURS, strict=True)):
+    for row, (one, colour) in enumerate(zip(series, COLOURS, strict=False)):
         spots = [(f"{x(width):.1f}", f"{y(top1):.1f}") for width, top1 in one.points]
         line = " ".join(map(",".join, spots))
         parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
