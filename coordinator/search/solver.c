@@ -17,6 +17,7 @@ enum {
     RANGE_EFFORT = 4096, /* ranges of the peak tried, times the sites */
     LEAST_RANGES = 16,
     MOST_RANGES = 512,
+    HUGE_PART = 10, /* a weight is huge if one more bit for it takes this part of the limit */
 };
 
 struct bf_solver {
@@ -212,6 +213,40 @@ static bool is_open(const bf_problem *problem)
     return problem->bound < bf_problem_cutoff(problem);
 }
 
+static bf_status price_and_branch(bf_problem *problem, int width, bf_error *err)
+{
+    bf_problem_offer(problem, problem->narrowest);
+    BF_TRY(bf_problem_find_prices(problem, err));
+    return is_open(problem) ? bf_problem_branch(problem, width, err) : BF_OK;
+}
+
+/* A huge weight, such as an embedding table, sets the price of memory at a width that it cannot
+ * quite afford. At that price the others leave the room unspent. So they are solved for again with
+ * it fixed, at its width and at the next. This changes solver->widths, and proves no bound. */
+static bf_status solve_around_huge(bf_solver *solver, bf_problem *problem, int width, bf_error *err)
+{
+    const bf_space *space = solver->space;
+    for (int site = 0; site < space->weight_count; site++) {
+        if (solver->linked[site] ||
+            space->elements[site] < problem->limits.of[BF_WEIGHTS_MEMORY] / HUGE_PART)
+            continue;
+        int own = problem->plan[site], trials[] = {own, bf_widths_next(solver->widths[site], own)};
+        for (size_t i = 0; i < BF_COUNT(trials) && trials[i]; i++) {
+            solver->widths[site] = BF_WIDTH(trials[i]);
+            find_narrowest(solver);
+            bf_usage least = bf_space_usage(space, solver->narrowest);
+            bf_problem fixed = *problem;
+            fixed.bound = 0;
+            fixed.warm = true;
+            if (bf_usage_within(&least, &problem->limits))
+                BF_TRY(price_and_branch(&fixed, width, err));
+            problem->cost = fixed.cost;
+        }
+        solver->widths[site] = BF_WIDTH(problem->plan[site]);
+    }
+    return BF_OK;
+}
+
 /* Looks for a plan that beats result->cost under all the limits but the total. */
 static bf_status solve_without_total(bf_solver *solver, bf_usage limits, int width, outcome *result,
                                      bf_error *err)
@@ -241,12 +276,11 @@ static bf_status solve_without_total(bf_solver *solver, bf_usage limits, int wid
                           .cost = result->cost,
                           .plan = result->plan};
     solver->priced = tables;
-    bf_problem_offer(&problem, solver->narrowest);
-    BF_TRY(bf_problem_find_prices(&problem, err));
-    if (is_open(&problem))
-        BF_TRY(bf_problem_branch(&problem, width, err));
+    BF_TRY(price_and_branch(&problem, width, err));
     if (is_open(&problem) && problem.cost == INFINITY)
         BF_TRY(bf_problem_branch(&problem, RESCUE_WIDTH, err));
+    if (is_open(&problem) && problem.found)
+        BF_TRY(solve_around_huge(solver, &problem, width, err));
     result->found |= problem.found;
     result->cost = problem.cost;
     result->bound = is_open(&problem) ? problem.bound : INFINITY;

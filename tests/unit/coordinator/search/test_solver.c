@@ -275,6 +275,19 @@ static double knapsack_optimum(int capacity)
     return least[capacity];
 }
 
+static void assert_near_optimum(bf_usage budgets)
+{
+    bf_solver *solver;
+    uint8_t plan[MAX_SITES];
+    ASSERT_OK(bf_solver_create(&f.space, f.costs, &solver, ERR));
+    ASSERT_OK(bf_solver_solve(solver, &budgets, plan, NULL, ERR));
+    assert_legal(plan, &budgets);
+    double optimum = knapsack_optimum((int)budgets.of[BF_WEIGHTS_MEMORY]);
+    ck_assert_double_le(cost_of(plan), optimum * 1.001);
+    ck_assert_double_le(bf_solver_bound(solver), optimum * (1 + 1e-9));
+    bf_solver_free(solver);
+}
+
 START_TEST(a_large_knapsack_is_within_a_thousandth_of_its_optimum)
 {
     start_space((uint64_t)_i, 80, 0);
@@ -286,15 +299,26 @@ START_TEST(a_large_knapsack_is_within_a_thousandth_of_its_optimum)
     }
     bf_usage budgets = BF_NO_BUDGETS;
     budgets.of[BF_WEIGHTS_MEMORY] = elements * (9 + 2 * _i) / 4;
-    bf_solver *solver;
-    uint8_t plan[MAX_SITES];
-    ASSERT_OK(bf_solver_create(&f.space, f.costs, &solver, ERR));
-    ASSERT_OK(bf_solver_solve(solver, &budgets, plan, NULL, ERR));
-    assert_legal(plan, &budgets);
-    double optimum = knapsack_optimum((int)budgets.of[BF_WEIGHTS_MEMORY]);
-    ck_assert_double_le(cost_of(plan), optimum * 1.001);
-    ck_assert_double_le(bf_solver_bound(solver), optimum * (1 + 1e-9));
-    bf_solver_free(solver);
+    assert_near_optimum(budgets);
+}
+END_TEST
+
+/* As in a language model, where the embedding table is half of all the weights. */
+START_TEST(what_one_huge_weight_leaves_goes_to_the_others)
+{
+    start_space((uint64_t)_i, 140, 0);
+    int elements = 0;
+    for (int i = 0; i < f.space.site_count; i++) {
+        add_site(i, 7, 7);
+        f.elements[i] = i == 0 ? 2000 : 5 + below(20);
+        elements += (int)f.elements[i];
+        double gain = (double)f.elements[i] * (1 + below(30));
+        for (int bits = 0; (bits = bf_widths_next(f.widths[i], bits));)
+            f.costs[i].at[bits] = ldexp(gain, -2 * bits);
+    }
+    bf_usage budgets = BF_NO_BUDGETS;
+    budgets.of[BF_WEIGHTS_MEMORY] = elements * (22 + _i) / 8;
+    assert_near_optimum(budgets);
 }
 END_TEST
 
@@ -304,4 +328,5 @@ BF_SUITE(solver)
     tcase_add_test(tests, dense_spaces_match_brute_force);
     tcase_add_loop_test(tests, large_spaces_do_no_worse_than_a_plan_known_to_fit, 0, 2);
     tcase_add_loop_test(tests, a_large_knapsack_is_within_a_thousandth_of_its_optimum, 0, 8);
+    tcase_add_loop_test(tests, what_one_huge_weight_leaves_goes_to_the_others, 0, 20);
 }
