@@ -1,4 +1,5 @@
 /* Chooses each activation's grids, and finds the tensors that narrow integers cannot hold. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -103,6 +104,22 @@ static void report_unbounded(bf_searching *s, const bf_histogram *histograms)
     say(s, &undefined, text);
 }
 
+static bool is_input(const bf_net *net, int site)
+{
+    for (int i = 0; i < net->graph->input_count; i++)
+        if (net->graph->inputs[i] == net->sites[site].value)
+            return true;
+    return false;
+}
+
+/* Pixels scaled to -1..1 all lie halfway between two codes, where the last bit of the user's own
+ * preprocessing would decide their rounding. A slightly longer step decides it for them. */
+static float avoid_ties(float scale, double lowest)
+{
+    double steps = lowest / scale;
+    return fabs(steps - floor(steps) - 0.5) < 1e-3 ? scale * (1 + 0x1p-13F) : scale;
+}
+
 static bf_status observe(bf_searching *s, int site, const bf_histogram *histogram)
 {
     const bf_site *own = &s->net->sites[site];
@@ -112,6 +129,8 @@ static bf_status observe(bf_searching *s, int site, const bf_histogram *histogra
     for (int bits = 0; (bits = bf_widths_next(s->space.widths[site], bits)) && bits <= 16;) {
         bf_option *option = &s->sites[site].at[bits];
         option->grid = method->observe(histogram, bits, &own->style);
+        if (bits <= 8 && !own->style.power_of_two && is_input(s->net, site))
+            option->grid.scale = avoid_ties(option->grid.scale, histogram->low);
         option->rounded.loss = bf_grid_loss(histogram, option->grid, bits);
     }
     return BF_OK;

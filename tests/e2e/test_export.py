@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from export_models import MODELS
+from export_models import MODELS, write_model
 from exported import (
     Search,
     assert_behaves_as_eval,
@@ -15,6 +15,7 @@ from exported import (
     export_checked,
     integer_weight,
     mean_nmse,
+    points_of,
     run,
     spread,
     stock_session,
@@ -77,6 +78,18 @@ def test_neighbouring_8_bit_codes_cannot_saturate_unless_a_rule_allows_it(tmp_pa
     codes = integer_weight(exported, "conv2").codes.astype(int)
     rows = codes.transpose(0, 2, 3, 1).reshape(len(codes), -1, 2)
     assert (np.abs(rows.sum(axis=2)).max() <= 128) == small
+
+
+def test_pixels_between_minus_1_and_1_round_alike_however_they_were_scaled(tmp_path):
+    model, data = write_model("dense", tmp_path)
+    pixels = np.random.default_rng(0).integers(0, 256, np.load(data).shape).astype(np.float32)
+    divided, multiplied = pixels / np.float32(127.5) - 1, (pixels * np.float32(1 / 255) - 0.5) * 2
+    assert (divided != multiplied).any()
+    np.save(data, divided)
+    options = ("--weight-bits", 8, "--activation-bits", 8, "--no-refit", "-o", tmp_path / "run")
+    bitfront("search", model, "--data", data, *options)
+    exported = export_checked(tmp_path / "run", points_of(tmp_path / "run")[0])
+    assert np.array_equal(run(exported, divided)[0], run(exported, multiplied)[0])
 
 
 def test_a_layer_left_float_keeps_its_weight_and_bias(tmp_path):
