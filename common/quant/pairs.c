@@ -12,8 +12,8 @@ static bool multiplies_in_pairs(const bf_net *net, const bf_layer *layer, const 
         return false;
     int64_t groups = bf_node_int(node, "group", 1);
     bool depthwise = groups > 1 && groups == weight->dims[0] && weight->dims[1] == 1;
-    int input = net->grid_of[layer->input];
-    return !depthwise && input != BF_NONE && (net->space.widths[input] & BF_WIDTH(8));
+    /* Whatever widths the input is offered, so that a plan rounds alike in any search. */
+    return !depthwise && net->grid_of[layer->input] != BF_NONE;
 }
 
 bf_pairing bf_pairing_of(const bf_net *net, int site)
