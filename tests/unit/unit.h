@@ -4,6 +4,7 @@
 #define BF_UNIT_H
 
 #include <check.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include "common/base/error.h"
@@ -22,7 +23,12 @@ void bf_unit_register(const char *name, void (*add)(TCase *tests));
 extern bf_error bf_unit_error;
 #define ERR (&bf_unit_error)
 
-#define ASSERT_SAME_BYTES(a, b, size) ck_assert(memcmp((const void *)(a), b, size) == 0)
+static inline bool bf_unit_same_bytes(const void *a, const void *b, size_t size)
+{
+    return memcmp(a, b, size) == 0;
+}
+
+#define ASSERT_SAME_BYTES(a, b, size) ck_assert(bf_unit_same_bytes(a, b, size))
 
 #define ASSERT_OK(call)                                                                            \
     do {                                                                                           \

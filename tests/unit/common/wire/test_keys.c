@@ -7,7 +7,8 @@
 
 static const char *const SAME[] = {DIGITS "\n", DIGITS "\r\n", ("\xef\xbb\xbf" DIGITS),
                                    "\n " DIGITS " \n\n"};
-static const char *const REFUSED[] = {"", "password", DIGITS "0", DIGITS "\n" DIGITS, "x" DIGITS};
+static const char *const REFUSED[] = {"", "password", (DIGITS "0"), (DIGITS "\n" DIGITS),
+                                      ("x" DIGITS)};
 
 static bf_status load(const char *text, bf_keys *keys)
 {
