@@ -7,6 +7,7 @@
 
 #include "common/base/random.h"
 #include "common/base/util.h"
+#include "common/quant/pairs.h"
 #include "scripts/bench/peak.h"
 
 enum { MOST_SETS = 3, MOST_OFFSETS = 1 << 14, BUFFER_FLOATS = 1 << 22, ELEMENTS = 4096 };
@@ -140,7 +141,7 @@ static call call_of(const layer *l)
                              .high = 255,
                              .residual = l->form == RESIDUAL ? (uint8_t *)weights + 4096 : NULL,
                              .sum = {0.5F, 0.5F, 0, 0, 255},
-                             .largest_pair = 2 * 255 * (l->form == W4A8 ? 8 : 128)};
+                             .largest_pair = 255 * (l->form == W4A8 ? 16 : BF_PAIR_LIMIT)};
     return c;
 }
 

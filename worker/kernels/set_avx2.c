@@ -125,6 +125,26 @@ BF_INLINE void add_short_step(const int_strip *job, const uint8_t *const *from, 
     }
 }
 
+BF_INLINE ints add_pairs(ints sums, shorts pairs)
+{
+    return wrapping_add(sums, (ints)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1)));
+}
+
+/* Widens each product at once. Left alone, the compiler makes all the products first, and then
+ * keeps a sum in memory, which stalls the loop. */
+BF_INLINE void add_single_step(const int_strip *job, const uint8_t *const *from, size_t s,
+                               ints *sums)
+{
+    const char *step = job->b.b + s * job->b.step_stride;
+    UNROLLED (i, SHORT_SUMS) {
+        ints x = repeat_quad(from[i / MOST_VECTORS] + job->a.steps[s]);
+        ints weights = load_weights(&job->b, step, i % MOST_VECTORS);
+        ints sum = add_pairs(sums[i], (shorts)_mm256_maddubs_epi16((__m256i)x, (__m256i)weights));
+        __asm__ volatile("" : "+x"(sum));
+        sums[i] = sum;
+    }
+}
+
 /* Stays in 16 bits for `run` steps at a time. */
 BF_INLINE void short_tile(const int_strip *job, size_t run, size_t row, ints *sums)
 {
@@ -133,16 +153,16 @@ BF_INLINE void short_tile(const int_strip *job, size_t run, size_t row, ints *su
         from[r] = (const uint8_t *)job->a.a + job->a.rows[row + r];
     UNROLLED (i, SHORT_SUMS)
         sums[i] = job->start[i % MOST_VECTORS];
-    for (size_t s = 0; s < job->a.step_count;) {
+    for (size_t s = 0; run == 1 && s < job->a.step_count; s++)
+        add_single_step(job, from, s, sums);
+    for (size_t s = 0; run > 1 && s < job->a.step_count;) {
         shorts pairs[SHORT_SUMS] = {{0}};
-        const size_t end = run == 1 ? s + 1 : BF_MIN(s + run, job->a.step_count);
+        const size_t end = BF_MIN(s + run, job->a.step_count);
         do
             add_short_step(job, from, s, pairs);
         while (++s != end);
-        UNROLLED (i, SHORT_SUMS) {
-            __m256i widened = _mm256_madd_epi16((__m256i)pairs[i], _mm256_set1_epi16(1));
-            sums[i] = wrapping_add(sums[i], (ints)widened);
-        }
+        UNROLLED (i, SHORT_SUMS)
+            sums[i] = add_pairs(sums[i], pairs[i]);
     }
 }
 
