@@ -114,15 +114,20 @@ enum { SHORT_ROWS = 4, SHORT_SUMS = SHORT_ROWS * MOST_VECTORS };
 
 typedef uint16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
 
+/* What step `s` adds to a tile's sum `i`, in pairs of products. */
+BF_INLINE shorts multiply_pairs(const int_strip *job, const uint8_t *const *from, size_t s,
+                                size_t i)
+{
+    ints x = repeat_quad(from[i / MOST_VECTORS] + job->a.steps[s]);
+    ints weights = load_weights(&job->b, job->b.b + s * job->b.step_stride, i % MOST_VECTORS);
+    return (shorts)_mm256_maddubs_epi16((__m256i)x, (__m256i)weights);
+}
+
 BF_INLINE void add_short_step(const int_strip *job, const uint8_t *const *from, size_t s,
                               shorts *pairs)
 {
-    const char *step = job->b.b + s * job->b.step_stride;
-    UNROLLED (i, SHORT_SUMS) {
-        ints x = repeat_quad(from[i / MOST_VECTORS] + job->a.steps[s]);
-        ints weights = load_weights(&job->b, step, i % MOST_VECTORS);
-        pairs[i] += (shorts)_mm256_maddubs_epi16((__m256i)x, (__m256i)weights);
-    }
+    UNROLLED (i, SHORT_SUMS)
+        pairs[i] += multiply_pairs(job, from, s, i);
 }
 
 BF_INLINE ints add_pairs(ints sums, shorts pairs)
@@ -135,11 +140,8 @@ BF_INLINE ints add_pairs(ints sums, shorts pairs)
 BF_INLINE void add_single_step(const int_strip *job, const uint8_t *const *from, size_t s,
                                ints *sums)
 {
-    const char *step = job->b.b + s * job->b.step_stride;
     UNROLLED (i, SHORT_SUMS) {
-        ints x = repeat_quad(from[i / MOST_VECTORS] + job->a.steps[s]);
-        ints weights = load_weights(&job->b, step, i % MOST_VECTORS);
-        ints sum = add_pairs(sums[i], (shorts)_mm256_maddubs_epi16((__m256i)x, (__m256i)weights));
+        ints sum = add_pairs(sums[i], multiply_pairs(job, from, s, i));
         __asm__ volatile("" : "+x"(sum));
         sums[i] = sum;
     }
