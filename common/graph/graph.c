@@ -228,10 +228,14 @@ static bool is_listed(int count, const int *values, int value)
     return false;
 }
 
+bool bf_graph_is_input(const bf_graph *graph, int value)
+{
+    return is_listed(graph->input_count, graph->inputs, value);
+}
+
 bf_status bf_graph_recapture(bf_graph *graph, int from, int to, bf_error *err)
 {
-    if (is_listed(graph->input_count, graph->inputs, from) ||
-        is_listed(graph->output_count, graph->outputs, from))
+    if (bf_graph_is_input(graph, from) || is_listed(graph->output_count, graph->outputs, from))
         return BF_OK;
     for (int n = 0; n < graph->node_count; n++) {
         for (int i = 0; i < graph->nodes[n].capture_count; i++) {

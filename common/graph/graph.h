@@ -106,6 +106,7 @@ bf_status bf_graph_import(bf_graph *graph, const char *domain, int version, bf_e
  * possible. Value indices stay. A cycle, or an input that nothing provides, is bad input. */
 bf_status bf_graph_tidy(bf_graph *graph, bf_error *err);
 
+bool bf_graph_is_input(const bf_graph *graph, int value);
 int bf_graph_find_value(const bf_graph *graph, const char *name);
 int bf_graph_find_node(const bf_graph *graph, const char *name);
 

@@ -104,14 +104,6 @@ static void report_unbounded(bf_searching *s, const bf_histogram *histograms)
     say(s, &undefined, text);
 }
 
-static bool is_input(const bf_net *net, int site)
-{
-    for (int i = 0; i < net->graph->input_count; i++)
-        if (net->graph->inputs[i] == net->sites[site].value)
-            return true;
-    return false;
-}
-
 /* Pixels scaled to -1..1 all lie halfway between two codes, where the last bit of the user's own
  * preprocessing would decide their rounding. A slightly longer step decides it for them. */
 static float avoid_ties(float scale, double lowest)
@@ -129,7 +121,7 @@ static bf_status observe(bf_searching *s, int site, const bf_histogram *histogra
     for (int bits = 0; (bits = bf_widths_next(s->space.widths[site], bits)) && bits <= 16;) {
         bf_option *option = &s->sites[site].at[bits];
         option->grid = method->observe(histogram, bits, &own->style);
-        if (bits <= 8 && !own->style.power_of_two && is_input(s->net, site))
+        if (bits <= 8 && !own->style.power_of_two && bf_graph_is_input(s->net->graph, own->value))
             option->grid.scale = avoid_ties(option->grid.scale, histogram->low);
         option->rounded.loss = bf_grid_loss(histogram, option->grid, bits);
     }
