@@ -9,7 +9,7 @@ import onnxruntime as ort
 import pytest
 from export_models import write_model
 from onnx import numpy_helper
-from support import SATURATES, bitfront, bitfront_json, nmse
+from support import ROOT, SATURATES, bitfront, bitfront_json, nmse
 
 OBJECTIVES = ("error", "weights_memory", "activation_memory", "bops")
 
@@ -73,10 +73,13 @@ def dominated(points):
     ]
 
 
-def instruction_sets(model):
+def instruction_sets():
     """The values of --isa that this processor takes."""
     names = ("scalar", "avx2", "avx512", "neon")
-    return [n for n in names if bitfront("inspect", model, "--isa", n, status=None).returncode == 0]
+    command = ("inspect", ROOT / "examples/fashion.onnx", "--isa")
+    found = [isa for isa in names if bitfront(*command, isa, status=None).returncode == 0]
+    assert "scalar" in found
+    return found
 
 
 def spread(items, count):

@@ -174,7 +174,7 @@ def test_the_frontier_is_the_same_on_any_threads_and_instructions(tmp_path, mode
     effort = ("--samples", 60 if FULL else 20, "--points", 2)
     expected = model.search(tmp_path / "default", *effort)
     variants = [("--threads", 1), ("--threads", 2)]
-    variants += [("--isa", name) for name in instruction_sets(model.path)]
+    variants += [("--isa", name) for name in instruction_sets()]
     assert ("--isa", "scalar") in variants
     for option, value in variants:
         folder = model.search(tmp_path / str(value), *effort, option, value)

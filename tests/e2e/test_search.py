@@ -138,7 +138,7 @@ def test_threads_and_instruction_sets_change_no_byte(tmp_path, name, metric):
     model, data = write_model(name, tmp_path)
     options = ["--weight-bits=3,8", "--activation-bits=4,16", "--samples=50", "--points=2"]
     texts = set()
-    for index, isa in enumerate(["scalar", *instruction_sets(model)]):
+    for index, isa in enumerate(["scalar", *instruction_sets()]):
         machine = ["--isa", isa, "--threads", 1 + index % 3, "-o", tmp_path / str(index)]
         done = bitfront("search", model, "--data", data, *options, "--metric", metric, *machine)
         assert "worker" not in done.stderr

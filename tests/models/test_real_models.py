@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from exported import instruction_sets
 from PIL import Image
 from support import BUILD, CORPUS, ROOT, bitfront, bitfront_json, nmse, session
 
@@ -139,14 +140,6 @@ def bench(request, benches):
     return benches(request.param)
 
 
-def instruction_sets(model, data):
-    command = ("eval", model, "--data", data, "--samples", 1, "--isa")
-    names = ("scalar", "avx2", "avx512", "neon")
-    found = [isa for isa in names if bitfront(*command, isa, status=None).returncode == 0]
-    assert "scalar" in found
-    return found
-
-
 def test_float_outputs_match_onnx_runtime(bench):
     outputs = bench.outputs()
     assert outputs.keys() == bench.reference.keys()
@@ -158,7 +151,7 @@ def test_float_outputs_match_onnx_runtime(bench):
 def test_float_outputs_are_the_same_bits_on_every_instruction_set(bench):
     results = {
         b"".join(array.tobytes() for array in bench.outputs("--samples", 2, "--isa", isa).values())
-        for isa in instruction_sets(bench.subject.model, bench.folder / "test.npz")
+        for isa in instruction_sets()
     }
     assert len(results) == 1
 
@@ -196,7 +189,7 @@ def test_exports_take_other_batch_sizes_and_lengths(bench):
 def test_the_frontier_is_the_same_for_any_threads_and_instruction_set(bench):
     # A small search, since the scalar kernels have to finish it too.
     small = ("--samples", 10, "--points", 1, "--weight-bits", "4,8", "--activation-bits", "8,16")
-    isas = instruction_sets(bench.subject.model, bench.folder / "test.npz")
+    isas = instruction_sets()
     variants = [("--threads", "1"), *(("--threads", "2", "--isa", isa) for isa in isas)]
     runs = [bench.search("small" + "".join(variant), *small, *variant) for variant in variants]
     assert len({(run / "frontier.json").read_bytes() for run in runs}) == 1
