@@ -14,7 +14,9 @@ bf_status bf_engine_create(const bf_net *net, const bf_kernels *kernels, bf_engi
     if (!engine)
         return BF_NO_MEMORY(err);
     engine->kernels = kernels;
-    bf_status status = bf_program_create(net, kernels, &engine->program, err);
+    engine->scratch = aligned_alloc(64, BF_SCRATCH_BYTES);
+    bf_status status = engine->scratch ? bf_program_create(net, kernels, &engine->program, err)
+                                       : BF_NO_MEMORY(err);
     if (status == BF_OK)
         status = bf_weights_create(engine->program, kernels, &engine->weights, err);
     if (status == BF_OK)
@@ -31,6 +33,7 @@ void bf_engine_free(bf_engine *engine)
     bf_pool_clear(&engine->pool);
     bf_weights_free(engine->weights);
     bf_program_free(engine->program);
+    free(engine->scratch);
     free(engine);
 }
 

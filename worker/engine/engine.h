@@ -11,6 +11,7 @@ typedef struct {
     bf_program *program;
     bf_weights *weights;
     bf_pool pool;
+    void *scratch; /* for kernels */
 } bf_engine;
 
 /* `net` must outlive *out, which the caller owns and frees after all its frames. */

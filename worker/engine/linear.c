@@ -50,6 +50,17 @@ static bf_int_output describe_output(const bf_stepping *s, const bf_bound_layer 
     return out;
 }
 
+static bool convolved_3x3(const bf_stepping *s, const uint8_t *padded, const bf_panels *panels,
+                          const bf_int_output *out)
+{
+    const bf_kernels *kernels = s->engine->kernels;
+    bf_images images = s->step->patching.images;
+    images.codes = padded;
+    images.count *= (size_t)s->frame->runs;
+    return images.count && kernels->convolve_3x3 &&
+           kernels->convolve_3x3(&images, panels, out, s->engine->scratch);
+}
+
 static bf_status run_integer(bf_stepping *s, const bf_bound_layer *layer, const bf_step *sum)
 {
     const bf_step *step = s->step;
@@ -77,7 +88,8 @@ static bf_status run_integer(bf_stepping *s, const bf_bound_layer *layer, const 
         part.c = (uint8_t *)out.c + g * p->columns * (coded ? 1 : sizeof(float));
         part.bias += g * p->columns;
         part.scales += g * p->columns;
-        s->engine->kernels->gemm_u8(&patches, &panels, &part);
+        if (!convolved_3x3(s, padded, &panels, &part))
+            s->engine->kernels->gemm_u8(&patches, &panels, &part);
     }
     return coded ? BF_OK : bf_step_quantize(s, step->outputs[0]);
 }

@@ -78,6 +78,15 @@ static bf_status build_padding(const geometry *g, bf_arena *scratch, bf_arena *a
                              (size_t)(g->images * inputs * g->channels), arena, out, err);
 }
 
+static bool is_plain_3x3(const geometry *g)
+{
+    for (int i = 0; i < BF_MAX_SPATIAL; i++)
+        if (g->window.kernel[i] != (i ? 3 : 1) || g->window.dilation[i] != 1 || g->stride[i] != 1 ||
+            g->canvas[i] != g->window.out[i] + (i ? 2 : 0))
+            return false;
+    return true;
+}
+
 static bf_status build(const geometry *g, size_t groups, size_t columns, int most_runs,
                        bf_arena *arena, bf_patching *out, bf_error *err)
 {
@@ -95,6 +104,9 @@ static bf_status build(const geometry *g, size_t groups, size_t columns, int mos
         .quads = BF_CEIL_DIV(joined * inputs, BF_QUAD),
         .depthwise = groups > 1 && inputs == 1 && columns == 1,
     };
+    if (groups == 1 && is_plain_3x3(g))
+        out->images = (bf_images){NULL, (size_t)(g->images * w->out[0]), (size_t)w->out[1],
+                                  (size_t)w->out[2], inputs};
     bf_arena scratch = {0};
     bf_status status = build_padding(g, &scratch, arena, &out->padding, err);
     bf_arena_clear(&scratch);
@@ -121,7 +133,9 @@ static bf_status build(const geometry *g, size_t groups, size_t columns, int mos
     BF_ALLOC(arena, out->code_steps, out->segment_count * out->quads, err);
     for (size_t s = 0; s < out->segment_count; s++)
         for (size_t q = 0; q < out->quads; q++)
-            out->code_steps[s * out->quads + q] = out->real_steps[s * out->segment + q * BF_QUAD];
+            out->code_steps[s * out->quads + q] = out->real_steps[s * out->segment] +
+                                                  (int32_t)(q * BF_QUAD) -
+                                                  (int32_t)bf_patching_lead(out, s);
     return BF_OK;
 }
 

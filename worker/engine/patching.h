@@ -17,6 +17,7 @@ typedef struct {
     size_t depth, columns;                /* of one group */
     size_t segment_count, segment, quads; /* `quads` integer steps cover a segment */
     bool depthwise;                       /* one input and one output channel a group */
+    bf_images images;                     /* one run's, without codes; none unless it is such */
     int32_t *row_offsets;                 /* for the most runs in a block */
     int32_t *real_steps, *code_steps;
     int32_t *order; /* for each element of a patch, its index in a row of the weights */
@@ -26,6 +27,13 @@ bf_status bf_patching_for_layer(const bf_net *net, const bf_layer *layer, int mo
                                 bf_arena *arena, bf_patching *out, bf_error *err);
 bf_status bf_patching_for_pool(const bf_net *net, const bf_node *node, int most_runs,
                                bf_arena *arena, bf_patching *out, bf_error *err);
+
+/* The bytes that a segment's integer steps start early, under weights of zero. They keep weights
+ * in the pairs that common/quant/pairs.h bounds. */
+static inline size_t bf_patching_lead(const bf_patching *patching, size_t segment)
+{
+    return segment * patching->segment % 2;
+}
 
 /* The left operand of a kernel, over the padded input of so many runs. */
 bf_patches bf_patching_reals(const bf_patching *patching, const float *padded, int runs);

@@ -149,7 +149,7 @@ static bf_status pack_panels(const bf_patching *p, const bf_qweight *weight, ent
                      column % BF_PANEL * BF_QUAD;
         int zero = weight->zeros[c];
         for (size_t s = 0; s < p->segment_count; s++, to += p->quads * step_size)
-            for (size_t i = 0, end = p->segment; i < end; i++)
+            for (size_t i = bf_patching_lead(p, s), end = i + p->segment; i < end; i++)
                 to[i / BF_QUAD * step_size + i % BF_QUAD] = (int8_t)(codes[*order++] - zero);
     }
     e->packed.data = data;

@@ -33,6 +33,15 @@ typedef struct {
     size_t columns, panel_stride, step_stride;
 } bf_panels;
 
+/* The input of a 3 x 3 convolution of stride 1, channels last. `height` and `width` are the
+ * output's; the input has two more of each. */
+typedef struct {
+    const uint8_t *codes;
+    size_t count, height, width, channels;
+} bf_images;
+
+enum { BF_SCRATCH_BYTES = 3 << 19 };
+
 /* c[i * stride + j] starts as itself if `accumulate`, else as bias[j], or 0 where `bias` is NULL.
  * It takes one fused multiply-add a step, in order, and is then clamped. */
 typedef struct {
@@ -116,6 +125,10 @@ typedef struct {
     /* C = A x B. In gemm_u8 a step is BF_QUAD neighbouring uint8, and B is int8. */
     void (*gemm_f32)(const bf_patches *a, const bf_panels *b, const bf_float_output *out);
     void (*gemm_u8)(const bf_patches *a, const bf_panels *b, const bf_int_output *out);
+    /* Does what gemm_u8 would for such a convolution, or returns false where that is as fast. NULL
+     * in sets where it always is. `scratch` has BF_SCRATCH_BYTES, aligned to 64. */
+    bool (*convolve_3x3)(const bf_images *a, const bf_panels *b, const bf_int_output *out,
+                         void *scratch);
 
     /* Window kernels. A step is a tap, which holds `channels` neighbouring elements, and each
      * channel has an output column of its own. Float weights are [taps][channels]; int8 ones go

@@ -2,4 +2,4 @@
  * baseline build calls the C library for each, which is too slow for whole searches. */
 #include "worker/kernels/portable/reference.h"
 
-const bf_kernels bf_kernels_scalar_fma = KERNEL_TABLE("scalar");
+const bf_kernels bf_kernels_scalar_fma = {KERNEL_TABLE("scalar")};

@@ -9,6 +9,9 @@ enum { LANES = 8, MOST_VECTORS = 2, DOT_SHIFT = 0 };
 
 #include "worker/kernels/vector/types.h"
 
+/* Left alone, the compiler makes all the products first and runs out of registers. */
+#define IN_ORDER(x) __asm__ volatile("" : "+x"(x))
+
 BF_INLINE floats fused(floats a, floats b, floats c)
 {
     return _mm256_fmadd_ps(a, b, c);
@@ -106,28 +109,23 @@ BF_INLINE bytes in_order(bytes x)
     return (bytes)_mm256_permutevar8x32_epi32((__m256i)x, (__m256i)(ints){0, 4, 1, 5, 2, 6, 3, 7});
 }
 
+#include "worker/kernels/nibbles_avx2.h"
 #include "worker/kernels/vector/all.h"
+#include "worker/kernels/winograd_avx2.h"
 
 /* The shortcut is maddubs, which adds two products in 16 bits, wherever they are sure to fit. */
 
-enum { SHORT_ROWS = 4, SHORT_SUMS = SHORT_ROWS * MOST_VECTORS };
+enum { SHORT_SUMS = 8, LEAST_RUN = 4 /* shorter ones do not repay an inner loop */ };
 
 typedef uint16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
 
 /* What step `s` adds to a tile's sum `i`, in pairs of products. */
-BF_INLINE shorts multiply_pairs(const int_strip *job, const uint8_t *const *from, size_t s,
-                                size_t i)
+BF_INLINE shorts multiply_pairs(const int_strip *job, const uint8_t *const *from, size_t vectors,
+                                size_t s, size_t i)
 {
-    ints x = repeat_quad(from[i / MOST_VECTORS] + job->a.steps[s]);
-    ints weights = load_weights(&job->b, job->b.b + s * job->b.step_stride, i % MOST_VECTORS);
+    ints x = repeat_quad(from[i / vectors] + job->a.steps[s]);
+    ints weights = load_weights(&job->b, job->b.b + s * job->b.step_stride, i % vectors);
     return (shorts)_mm256_maddubs_epi16((__m256i)x, (__m256i)weights);
-}
-
-BF_INLINE void add_short_step(const int_strip *job, const uint8_t *const *from, size_t s,
-                              shorts *pairs)
-{
-    UNROLLED (i, SHORT_SUMS)
-        pairs[i] += multiply_pairs(job, from, s, i);
 }
 
 BF_INLINE ints add_pairs(ints sums, shorts pairs)
@@ -135,55 +133,87 @@ BF_INLINE ints add_pairs(ints sums, shorts pairs)
     return wrapping_add(sums, (ints)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1)));
 }
 
-/* Widens each product at once. Left alone, the compiler makes all the products first, and then
- * keeps a sum in memory, which stalls the loop. */
-BF_INLINE void add_single_step(const int_strip *job, const uint8_t *const *from, size_t s,
-                               ints *sums)
+/* Widens each product at once. */
+BF_INLINE void add_single_step(const int_strip *job, const uint8_t *const *from, size_t vectors,
+                               size_t count, size_t s, ints *sums)
 {
-    UNROLLED (i, SHORT_SUMS) {
-        ints sum = add_pairs(sums[i], multiply_pairs(job, from, s, i));
-        __asm__ volatile("" : "+x"(sum));
+    UNROLLED (i, count) {
+        ints sum = add_pairs(sums[i], multiply_pairs(job, from, vectors, s, i));
+        IN_ORDER(sum);
         sums[i] = sum;
     }
 }
 
-/* Stays in 16 bits for `run` steps at a time. */
-BF_INLINE void short_tile(const int_strip *job, size_t run, size_t row, ints *sums)
+BF_INLINE void add_short_steps(const int_strip *job, const uint8_t *const *from, size_t vectors,
+                               size_t count, size_t s, size_t end, ints *sums)
 {
-    const uint8_t *from[SHORT_ROWS];
-    UNROLLED (r, SHORT_ROWS)
-        from[r] = (const uint8_t *)job->a.a + job->a.rows[row + r];
-    UNROLLED (i, SHORT_SUMS)
-        sums[i] = job->start[i % MOST_VECTORS];
-    for (size_t s = 0; run == 1 && s < job->a.step_count; s++)
-        add_single_step(job, from, s, sums);
-    for (size_t s = 0; run > 1 && s < job->a.step_count;) {
-        shorts pairs[SHORT_SUMS] = {{0}};
-        const size_t end = BF_MIN(s + run, job->a.step_count);
-        do
-            add_short_step(job, from, s, pairs);
-        while (++s != end);
-        UNROLLED (i, SHORT_SUMS)
-            sums[i] = add_pairs(sums[i], pairs[i]);
-    }
+    shorts pairs[SHORT_SUMS] = {{0}};
+    do {
+        UNROLLED (i, count)
+            pairs[i] += multiply_pairs(job, from, vectors, s, i);
+    } while (++s != end);
+    UNROLLED (i, count)
+        sums[i] = add_pairs(sums[i], pairs[i]);
 }
 
-static size_t run_shortcut(const int_strip *shared)
+/* Stays in 16 bits for `run` steps at a time. Returns the first row left. */
+BF_INLINE size_t short_tiles(const int_strip *shared, size_t vectors, size_t rows, size_t run,
+                             size_t row)
 {
-    int32_t largest_pair = shared->out.largest_pair;
-    size_t run = largest_pair > 0 ? (size_t)(INT16_MAX / largest_pair) : 0, row = 0;
-    if (run == 0 || shared->b.vectors != MOST_VECTORS)
-        return 0;
     const int_strip job = *shared;
-    for (; row + SHORT_ROWS <= job.a.row_count; row += SHORT_ROWS) {
+    const size_t steps = job.a.step_count, count = rows * vectors;
+    for (; row + rows <= job.a.row_count; row += rows) {
+        const uint8_t *from[SHORT_SUMS];
         ints sums[SHORT_SUMS];
-        if (run < 4) /* too short to repay an inner loop */
-            short_tile(&job, 1, row, sums);
+        UNROLLED (i, count) {
+            from[i / vectors] = (const uint8_t *)job.a.a + job.a.rows[row + i / vectors];
+            sums[i] = job.start[i % vectors];
+        }
+        for (size_t s = 0; run == 1 && s < steps; s++)
+            add_single_step(&job, from, vectors, count, s, sums);
+        for (size_t s = 0; run > 1 && s < steps; s += run)
+            add_short_steps(&job, from, vectors, count, s, BF_MIN(s + run, steps), sums);
+        if (count == SHORT_SUMS && is_dense(&job))
+            write_tile(&job, vectors, row, rows, sums, true);
         else
-            short_tile(&job, run, row, sums);
-        write_tile(&job, MOST_VECTORS, row, SHORT_ROWS, sums, false);
+            write_tile(&job, vectors, row, rows, sums, false);
     }
     return row;
 }
 
-const bf_kernels bf_kernels_avx2 = KERNEL_TABLE("avx2");
+#define SHORT_SHAPE(name, vectors, rows, steps)                                                    \
+    static __attribute__((noinline)) size_t name(const int_strip *job, size_t run, size_t row)     \
+    {                                                                                              \
+        (void)run;                                                                                 \
+        return short_tiles(job, vectors, rows, steps, row);                                        \
+    }
+
+SHORT_SHAPE(single_by_1, 1, SHORT_SUMS, 1)
+SHORT_SHAPE(single_by_2, 2, SHORT_SUMS / 2, 1)
+SHORT_SHAPE(short_by_2, 2, SHORT_SUMS / 2, BF_MAX(run, LEAST_RUN))
+SHORT_SHAPE(single_row, 2, 1, 1)
+
+/* The steps whose pairs are sure to add up within 16 bits. */
+static size_t short_run(const bf_int_output *out)
+{
+    return out->largest_pair > 0 ? (size_t)(INT16_MAX / out->largest_pair) : 0;
+}
+
+static size_t run_shortcut(const int_strip *shared)
+{
+    size_t run = short_run(&shared->out);
+    if (run == 0)
+        return 0;
+    if (shared->b.vectors == 1)
+        return single_by_1(shared, 1, 0);
+    size_t row = run < LEAST_RUN ? single_by_2(shared, 1, 0) : short_by_2(shared, run, 0);
+    return single_row(shared, 1, row);
+}
+
+static bool convolve_3x3(const bf_images *a, const bf_panels *b, const bf_int_output *out,
+                         void *scratch)
+{
+    return short_run(out) < LEAST_RUN && winograd(a, b, out, scratch);
+}
+
+const bf_kernels bf_kernels_avx2 = {KERNEL_TABLE("avx2"), .convolve_3x3 = convolve_3x3};

@@ -211,4 +211,4 @@ static size_t run_shortcut(const int_strip *shared)
     return row;
 }
 
-const bf_kernels bf_kernels_avx512 = KERNEL_TABLE("avx512");
+const bf_kernels bf_kernels_avx512 = {KERNEL_TABLE("avx512")};

@@ -104,4 +104,4 @@ static size_t run_shortcut(const int_strip *shared)
     return 0;
 }
 
-const bf_kernels bf_kernels_neon = KERNEL_TABLE("neon");
+const bf_kernels bf_kernels_neon = {KERNEL_TABLE("neon")};

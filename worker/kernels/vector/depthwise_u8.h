@@ -10,12 +10,41 @@
 
 enum { USUAL_TAPS = 9, QUAD_BYTES = BF_QUAD * VECTOR_BYTES };
 
+BF_INLINE void add_quad(const bytes x[BF_QUAD], const void *weights, ints sums[4])
+{
+    UNROLLED (k, 4) {
+        bytes front = zip_bytes(x[0], x[1], k / 2), back = zip_bytes(x[2], x[3], k / 2);
+        sums[k] = add_dots(sums[k], (ints)zip_pairs(front, back, k % 2),
+                           load((const char *)weights + k * VECTOR_BYTES));
+    }
+}
+
+/* A set may have its own way to sum the usual nine taps. */
+#ifndef HAS_USUAL_TAPS
+typedef struct {
+    ints quads[BF_ROUND_UP(USUAL_TAPS, BF_QUAD)];
+} usual_taps;
+
+BF_INLINE void load_usual_taps(const int8_t *packed, usual_taps *out)
+{
+    UNROLLED (i, BF_COUNT(out->quads))
+        out->quads[i] = load(packed + i * VECTOR_BYTES);
+}
+
+BF_INLINE void add_usual_taps(const usual_taps *taps, const bytes x[USUAL_TAPS], ints sums[4])
+{
+    add_quad(x, taps->quads, sums);
+    add_quad(x + 4, taps->quads + 4, sums);
+    add_quad((bytes[]){x[8], x[8], x[8], x[8]}, taps->quads + 8, sums);
+}
+#endif
+
 /* What all rows share, for one vector of channels. */
 typedef struct {
     ints start[4];
     floats scales[4];
     /* The usual case has copies of its weights and steps here, which can stay in registers. */
-    ints usual_weights[BF_ROUND_UP(USUAL_TAPS, BF_QUAD)];
+    usual_taps usual_weights;
     coder codes;
     bf_patches a;
     bf_int_output out;
@@ -59,22 +88,26 @@ static size_t pack_depthwise(size_t taps, size_t channels, const int8_t *weights
 }
 
 /* `piece` is the bytes to take from each row, where the rows in a vector are not neighbours. */
-BF_INLINE void add_taps(const channel_block *job, bool usual, size_t quad, size_t row, size_t piece,
+BF_INLINE bytes load_tap(const channel_block *job, int32_t step, size_t row, size_t piece)
+{
+    const uint8_t *from = (const uint8_t *)job->a.a + job->channel + step;
+    return piece < VECTOR_BYTES ? load_pieces(from, job->a.rows + row, piece)
+                                : (bytes)load(from + job->a.rows[row]);
+}
+
+BF_INLINE void add_taps(const channel_block *job, bool usual, size_t row, size_t piece,
                         ints sums[4])
 {
-    bytes x[BF_QUAD];
-    UNROLLED (t, BF_QUAD) {
-        int32_t step = usual ? job->usual_steps[BF_MIN(quad + t, USUAL_TAPS - 1)]
-                             : job->a.steps[BF_MIN(quad + t, job->a.step_count - 1)];
-        const uint8_t *from = (const uint8_t *)job->a.a + job->channel + step;
-        x[t] = piece < VECTOR_BYTES ? load_pieces(from, job->a.rows + row, piece)
-                                    : (bytes)load(from + job->a.rows[row]);
+    bytes x[USUAL_TAPS];
+    if (usual) {
+        UNROLLED (t, USUAL_TAPS)
+            x[t] = load_tap(job, job->usual_steps[t], row, piece);
+        add_usual_taps(&job->usual_weights, x, sums);
     }
-    UNROLLED (k, 4) {
-        bytes front = zip_bytes(x[0], x[1], k / 2), back = zip_bytes(x[2], x[3], k / 2);
-        ints weights =
-            usual ? job->usual_weights[quad + k] : load(job->weights + (quad + k) * VECTOR_BYTES);
-        sums[k] = add_dots(sums[k], (ints)zip_pairs(front, back, k % 2), weights);
+    for (size_t quad = 0; !usual && quad < job->a.step_count; quad += BF_QUAD) {
+        UNROLLED (t, BF_QUAD)
+            x[t] = load_tap(job, job->a.steps[BF_MIN(quad + t, job->a.step_count - 1)], row, piece);
+        add_quad(x, job->weights + quad * VECTOR_BYTES, sums);
     }
 }
 
@@ -101,13 +134,7 @@ BF_INLINE void depthwise_vector(const channel_block *job, bool usual, size_t row
     ints sums[4];
     UNROLLED (k, 4)
         sums[k] = job->start[k];
-    if (usual) {
-        UNROLLED (i, BF_CEIL_DIV(USUAL_TAPS, BF_QUAD))
-            add_taps(job, true, i * BF_QUAD, row, piece, sums);
-    } else {
-        for (size_t quad = 0; quad < job->a.step_count; quad += BF_QUAD)
-            add_taps(job, false, quad, row, piece, sums);
-    }
+    add_taps(job, usual, row, piece, sums);
     size_t at = row * job->out.stride + job->channel;
     if (usual || job->out.kind == BF_OUTPUT_CODES) {
         floats reals[4];
@@ -159,8 +186,7 @@ static __attribute__((noinline)) void run_usual_block(const channel_block *share
     channel_block job = *shared;
     UNROLLED (t, USUAL_TAPS)
         job.usual_steps[t] = job.a.steps[t];
-    UNROLLED (i, BF_COUNT(job.usual_weights))
-        job.usual_weights[i] = load(job.weights + i * VECTOR_BYTES);
+    load_usual_taps(job.weights, &job.usual_weights);
     depthwise_rows(&job, true, channels);
 }
 

@@ -193,16 +193,21 @@ static coder coder_of_sum(const bf_code_sum *sum)
     return to;
 }
 
-static void gemm_u8(const bf_patches *a, const bf_panels *b, const bf_int_output *out)
+BF_INLINE int_strip start_strips(const bf_patches *a, const bf_int_output *out)
 {
     int_strip job = {.a = *a, .out = *out};
     if (out->kind == BF_OUTPUT_CODES)
         job.codes = coder_of(out->low, out->high, out->zero);
     if (out->kind == BF_OUTPUT_CODES && out->residual)
         job.summed = coder_of_sum(&out->sum);
+    return job;
+}
+
+static void gemm_u8(const bf_patches *a, const bf_panels *b, const bf_int_output *out)
+{
+    int_strip job = start_strips(a, out);
     for (size_t column = 0; column < b->columns; column += job.b.width) {
         job.b = strip_at(b, 1, column);
-
         run_int_strip(&job);
     }
 }

@@ -285,6 +285,44 @@ static void try_gemm_u8(bf_trial *t)
     digest(t, out.c, size);
 }
 
+/* Sets without a kernel for it, the scalar one among them, multiply the patches. */
+static void try_convolve_3x3(bf_trial *t)
+{
+    bool deep = one_in(t, 60), wide = !deep && one_in(t, 20);
+    bf_images in = {NULL, 1 + below(t, 3), 1 + below(t, wide ? 30 : 9), 1 + below(t, wide ? 30 : 9),
+                    deep            ? 512
+                    : one_in(t, 10) ? 20
+                                    : 16 + 16 * below(t, 3)};
+    const size_t line = (in.width + 2) * in.channels, quads = 3 * in.channels / BF_QUAD;
+    bf_patches a = {.row_count = in.count * in.height * in.width, .step_count = 3 * quads};
+    int32_t *rows = array(t, a.row_count * sizeof *rows);
+    int32_t *steps = array(t, a.step_count * sizeof *steps);
+    for (size_t i = 0; i < a.row_count; i++)
+        rows[i] = (int32_t)((i / in.width + i / in.width / in.height * 2) * line +
+                            i % in.width * in.channels);
+    for (size_t s = 0; s < a.step_count; s++)
+        steps[s] = (int32_t)(s / quads * line + s % quads * BF_QUAD);
+    a.rows = rows;
+    a.steps = steps;
+    a.a = in.codes = bytes_within(t, in.count * (in.height + 2) * line, 0, 255);
+
+    const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
+    bf_panels b = {NULL, one_in(t, 10) ? 24 : 16 + 16 * below(t, 2), a.step_count * step_size,
+                   step_size};
+    b.b = bytes_within(t, BF_CEIL_DIV(b.columns, BF_PANEL) * b.panel_stride, -128, 127);
+    bf_int_output out;
+    size_t size = draw_int_output(t, &out, a.row_count, b.columns, BF_ROUND_UP(b.columns, BF_PANEL),
+                                  255 * 128 * (float)a.step_count);
+    if (out.kind == BF_OUTPUT_CODES && one_in(t, 2)) {
+        out.residual = any_bytes(t, size);
+        out.sum = draw_code_sum(t);
+    }
+    if (!t->kernels->convolve_3x3 ||
+        !t->kernels->convolve_3x3(&in, &b, &out, array(t, BF_SCRATCH_BYTES)))
+        t->kernels->gemm_u8(&a, &b, &out);
+    digest(t, out.c, size);
+}
+
 /* Rows as a stride of 1 or 2 spaces them. Returns the elements of input. */
 static size_t draw_windows(bf_trial *t, bf_patches *a, size_t channels)
 {
@@ -458,6 +496,7 @@ static void try_interleave(bf_trial *t)
 const bf_trial_kind bf_trial_kinds[BF_TRIAL_KINDS] = {
     {"gemm_f32", try_gemm_f32, false},
     {"gemm_u8", try_gemm_u8, false},
+    {"convolve_3x3", try_convolve_3x3, false},
     {"depthwise_f32", try_depthwise_f32, false},
     {"depthwise_u8", try_depthwise_u8, false},
     {"max_pool", try_max_pool, false},
