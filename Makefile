@@ -60,6 +60,7 @@ $(BUILD)/%.a:
 	@$(AR) rcs $@ $^
 
 $(BUILD)/worker/kernels/%.o: FILE_FLAGS += $(KERNEL_FLAGS)
+$(BUILD)/worker/fit/%.o: FILE_FLAGS += $(KERNEL_FLAGS)
 $(BUILD)/coordinator/search/solver_%.o: FILE_FLAGS += $(KERNEL_FLAGS)
 $(BUILD)/%_avx2.o: FILE_FLAGS += $(AVX2_FLAGS)
 $(BUILD)/%_avx512.o: FILE_FLAGS += $(AVX512_FLAGS)

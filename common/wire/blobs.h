@@ -2,6 +2,8 @@
 #ifndef BF_BLOBS_H
 #define BF_BLOBS_H
 
+#include <string.h>
+
 #include "common/base/hash.h"
 
 typedef struct {
@@ -11,5 +13,24 @@ typedef struct {
     bf_status (*put)(void *self, bf_span bytes, bf_hash *hash, bf_error *err);
     void *self;
 } bf_blobs;
+
+/* An interim blob only carries work from one job to others, and is dropped when the search ends. It
+ * starts with a mark that no other blob can: 0xc1 is not MessagePack. */
+#define BF_INTERIM_MARK "\xc1interim"
+enum { BF_INTERIM_MARK_BYTES = sizeof BF_INTERIM_MARK - 1 };
+
+static inline void bf_interim_start(bf_buffer *out)
+{
+    bf_buffer_append(out, BF_INTERIM_MARK, BF_INTERIM_MARK_BYTES);
+}
+
+/* What follows the mark. Its `data` is NULL for any other blob. */
+static inline bf_span bf_interim_contents(bf_span blob)
+{
+    if (blob.size < BF_INTERIM_MARK_BYTES ||
+        memcmp(blob.data, BF_INTERIM_MARK, BF_INTERIM_MARK_BYTES) != 0)
+        return (bf_span){0};
+    return (bf_span){blob.data + BF_INTERIM_MARK_BYTES, blob.size - BF_INTERIM_MARK_BYTES};
+}
 
 #endif

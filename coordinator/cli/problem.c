@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/clock.h"
 #include "common/cli/program.h"
 #include "coordinator/cli/shapes.h"
 #include "coordinator/prepare/model.h"
@@ -10,6 +11,7 @@
 bf_status bf_problem_load(bf_problem *problem, const bf_call *call, bf_error *err)
 {
     bf_hash sha256;
+    problem->started_at = bf_clock_now();
     problem->path = call->operand;
     problem->log = call->log;
     BF_TRY(bf_kernels_select(call->isa, &problem->kernels, err));
@@ -125,6 +127,7 @@ static bf_status search_and_record(bf_problem *problem, const bf_search_request 
                                    .listen = request->listen,
                                    .secret_file = request->secret_file,
                                    .lease_seconds = request->lease_seconds,
+                                   .started_at = problem->started_at,
                                    .log = problem->log,
                                    .interrupted = interrupted};
     bf_search_inputs inputs = {.net = problem->net,

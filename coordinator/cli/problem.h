@@ -8,6 +8,7 @@
 
 /* Starts as {0}, and owns what the steps below add to it. */
 typedef struct {
+    double started_at;
     const char *path; /* the model's */
     const bf_log *log;
     const bf_kernels *kernels;

@@ -104,7 +104,7 @@ bf_status bf_dispatch_create(const bf_dispatch_options *options, bf_dispatch **o
     bf_dispatch *dispatch = calloc(1, sizeof *dispatch);
     if (!dispatch)
         return BF_NO_MEMORY(err);
-    dispatch->serial_since = bf_clock_now();
+    dispatch->serial_since = settled.started_at > 0 ? settled.started_at : bf_clock_now();
     bf_status status = bf_hub_start(&dispatch->hub, &settled, err);
     if (status == BF_OK && settled.threads > 0)
         status = start_client(dispatch, err);

@@ -18,7 +18,8 @@ typedef struct {
     const char *listen;      /* a tcp:// address, or NULL to open no port */
     const char *secret_file; /* needed with `listen` */
     double lease_seconds;    /* of silence, before a remote worker counts as lost; 0 for 30 */
-    const bf_log *log;       /* also called from other threads */
+    double started_at; /* the command, by bf_clock_now, for the trace of its schedule; 0 for now */
+    const bf_log *log; /* also called from other threads */
     const volatile sig_atomic_t *interrupted; /* may be NULL */
 } bf_dispatch_options;
 

@@ -23,6 +23,65 @@ bf_status bf_jobs_add(bf_searching *s, bf_jobs *jobs, bf_buffer *spec, const cha
     return BF_OK;
 }
 
+static bf_status count_unfinished(bf_searching *s, const bf_jobs *jobs, size_t *count)
+{
+    *count = 0;
+    for (size_t i = 0; i < jobs->count; i++) {
+        bf_hash key = bf_hash_of(jobs->jobs[i].spec);
+        bool found;
+        BF_TRY(bf_store_get_result(s->in->store, &key, NULL, &found, s->err));
+        *count += !found;
+    }
+    return BF_OK;
+}
+
+static bf_status forget_if_dropped(bf_searching *s, const bf_job *job)
+{
+    bf_hash key = bf_hash_of(job->spec);
+    bf_buffer result = {0};
+    bool found, whole = true;
+    bf_status status = bf_store_get_result(s->in->store, &key, &result, &found, s->err);
+    for (bf_reader in = {.rest = bf_buffer_span(&result)}; whole && in.rest.size > 0;) {
+        bf_hash blob = bf_unpack_hash(&in);
+        whole = !in.failed && bf_store_has_interim(s->in->store, &blob);
+    }
+    bf_buffer_clear(&result);
+    return status != BF_OK || whole ? status : bf_store_forget_result(s->in->store, &key, s->err);
+}
+
+/* Afterwards the supply is at hand, unless time ran out. */
+static bf_status restock(bf_searching *s, bf_supply *supply, double share)
+{
+    size_t unfinished;
+    for (size_t i = 0; i < supply->jobs.count; i++)
+        BF_TRY(forget_if_dropped(s, &supply->jobs.jobs[i]));
+    BF_TRY(count_unfinished(s, &supply->jobs, &unfinished));
+    if (unfinished) {
+        BF_TRY(bf_supply_run(s, supply, share, NULL, NULL));
+        BF_TRY(count_unfinished(s, &supply->jobs, &unfinished));
+    }
+    supply->at_hand = unfinished == 0;
+    return BF_OK;
+}
+
+static bf_status ignore(void *user, size_t job, bf_span result, bf_error *err)
+{
+    (void)user, (void)job, (void)result, (void)err;
+    return BF_OK;
+}
+
+bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share,
+                        bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
+                        void *user)
+{
+    size_t before, after;
+    BF_TRY(count_unfinished(s, &supply->jobs, &before));
+    BF_TRY(bf_jobs_run(s, supply->stage, &supply->jobs, share, collect ? collect : ignore, user));
+    BF_TRY(count_unfinished(s, &supply->jobs, &after));
+    supply->at_hand = before == supply->jobs.count && after == 0;
+    return BF_OK;
+}
+
 bf_status bf_jobs_run(bf_searching *s, const char *stage, const bf_jobs *jobs, double share,
                       bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
                       void *user)
@@ -32,5 +91,12 @@ bf_status bf_jobs_run(bf_searching *s, const char *stage, const bf_jobs *jobs, d
         double now = bf_clock_now();
         batch.deadline = now + share * BF_MAX(s->options->deadline - now, 0);
     }
+    size_t unfinished = 0;
+    if (jobs->supply)
+        BF_TRY(count_unfinished(s, jobs, &unfinished));
+    /* If that runs out of time, this batch's deadline has passed too. */
+    for (bf_supply *supply = jobs->supply; unfinished && supply; supply = supply->jobs.supply)
+        if (!supply->at_hand)
+            BF_TRY(restock(s, supply, share));
     return jobs->count ? bf_dispatch_run(s->in->dispatch, &batch, s->err) : BF_OK;
 }

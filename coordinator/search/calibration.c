@@ -7,7 +7,7 @@
 #include "common/quant/methods.h"
 #include "coordinator/search/state.h"
 
-enum { MOST_JOBS = 32, LEAST_IN_A_JOB = 4, SCREENING_SAMPLES = 16, MOST_NAMED = 8 };
+enum { MOST_JOBS = 64, LEAST_IN_A_JOB = 4, SCREENING_SAMPLES = 16, MOST_NAMED = 8 };
 
 /* Values this large stand for infinity, as in attention masks. */
 static const float as_good_as_infinite = 1e30F;

@@ -7,8 +7,8 @@
 #include "worker/jobs/tally.h"
 
 /* Each job also runs the float model, which costs as much as several candidates. */
-enum { LEAST_IN_A_PART = 48, MOST_IN_A_PART = 256 };
-static const double job_macs = 2e11;
+enum { LEAST_IN_A_PART = 24, MOST_IN_A_PART = 256 };
+static const double job_macs = 5e10;
 
 typedef struct {
     bf_searching *s;
@@ -98,13 +98,24 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
     return BF_OK;
 }
 
+/* Refitted points share no weights, and a part's should stay with a thread from shard to shard. */
+static int largest_part(const bf_searching *s, const bf_candidates *list, const bf_samples *samples)
+{
+    double affordable = job_macs / ((double)s->macs * samples->sizes[0]), weights = 1;
+    double size = BF_CLAMP(affordable, LEAST_IN_A_PART, MOST_IN_A_PART);
+    bool refitted = false;
+    for (int i = 0; i < list->count; i++)
+        refitted |= list->items[i]->refit;
+    for (int i = 0; i < s->space.weight_count; i++)
+        weights += (double)s->space.elements[i];
+    return (int)(refitted ? BF_CLAMP(0.8 * BF_KEPT_WEIGHT_BYTES / weights, 1, size) : size);
+}
+
 static bf_status partition(measuring *m, const bf_candidates *list, const bf_samples *samples)
 {
     bf_searching *s = m->s;
-    double affordable = job_macs / ((double)s->macs * samples->sizes[0]);
     m->count = list->count;
-    m->part_count =
-        BF_CEIL_DIV(m->count, (int)BF_CLAMP(affordable, LEAST_IN_A_PART, MOST_IN_A_PART));
+    m->part_count = BF_CEIL_DIV(m->count, largest_part(s, list, samples));
     m->part_size = BF_CEIL_DIV(m->count, m->part_count);
     m->part_count = BF_CEIL_DIV(m->count, m->part_size);
     BF_ALLOC(s->arena, m->tallies, (size_t)m->count * m->tally_size, s->err);

@@ -1,13 +1,18 @@
 /* Has points refitted, and keeps the result only where it does better on the checking samples. */
 #include "coordinator/search/state.h"
+#include "worker/fit/picker.h"
 
 /* How far weights move towards the least-squares solution. Stopping short fits less noise, and
  * later layers make up much of the rest. */
 static const double usual_pull = 0.8, cautious_pull = 0.4;
 
+/* Beyond this, each refit runs the float model for itself. */
+static const double most_trace_bytes = 1 << 30;
+
 /* The items of `trials` match those of `origins`, and are NULL until their jobs finish. */
 typedef struct {
     bf_searching *s;
+    bf_trace *trace; /* may be NULL */
     bf_candidates origins, trials;
 } refitting;
 
@@ -25,12 +30,12 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
 static bf_status run_refits(refitting *r, bool again)
 {
     bf_searching *s = r->s;
-    bf_jobs jobs = {0};
+    bf_jobs jobs = {.supply = r->trace ? &r->trace->supply : NULL};
     bf_subject subject = bf_samples_subject(s, &s->fitting);
     for (int i = 0; i < r->origins.count; i++) {
         bf_buffer spec = {0};
-        bf_refit_spec(&subject, s->net, &r->origins.items[i]->point,
-                      again ? cautious_pull : usual_pull, &spec);
+        bf_refit_spec(&subject, r->trace ? &r->trace->index : NULL, s->net,
+                      &r->origins.items[i]->point, again ? cautious_pull : usual_pull, &spec);
         BF_TRY(bf_jobs_add(s, &jobs, &spec, "refit of point %d", i + 1));
         BF_TRY(bf_candidates_add(s, &r->trials, NULL));
     }
@@ -38,9 +43,9 @@ static bf_status run_refits(refitting *r, bool again)
                        r);
 }
 
-static bf_status refit_round(bf_searching *s, bf_candidates *chosen, bool again)
+static bf_status refit_round(bf_searching *s, bf_trace *trace, bf_candidates *chosen, bool again)
 {
-    refitting r = {.s = s};
+    refitting r = {.s = s, .trace = trace};
     bf_candidates finished = {0};
     for (int i = 0; i < chosen->count; i++)
         if (!chosen->items[i]->refit)
@@ -62,12 +67,42 @@ static bf_status refit_round(bf_searching *s, bf_candidates *chosen, bool again)
     return BF_OK;
 }
 
+/* Marks the layers that a refit could change, and returns the most that their targets take. */
+static double find_targets(const bf_searching *s, bool *layers)
+{
+    double bytes = 0, runs = bf_samples_subject(s, &s->fitting).runs;
+    for (int i = 0; i < s->net->layer_count; i++) {
+        const bf_layer *layer = &s->net->layers[i];
+        layers[i] = layer->linear && s->space.widths[layer->weight] != BF_WIDTH(BF_FLOAT_BITS);
+        if (!layers[i])
+            continue;
+        bf_qweight outline = bf_qweight_outline(s->net, layer->weight);
+        double outputs =
+            (double)bf_shape_elements(&s->net->graph->values[layer->output].tensor.shape) * runs;
+        size_t rows = bf_picker_wanted((size_t)outline.length, 1,
+                                       (size_t)(outputs / (double)outline.channels));
+        bytes += (double)rows * (double)outline.channels * sizeof(float);
+    }
+    return bytes;
+}
+
 bf_status bf_search_refit(bf_searching *s, bf_candidates *chosen)
 {
-    BF_TRY(refit_round(s, chosen, false));
+    bf_trace targets, *trace = NULL;
+    bool *layers;
+    BF_ALLOC(s->arena, layers, s->net->layer_count, s->err);
+    double bytes = find_targets(s, layers);
+    if (bytes > 0 && bytes <= most_trace_bytes) {
+        trace = &targets;
+        BF_TRY(bf_search_trace(s, BF_TRACE_TARGETS, layers, 0.5, trace));
+        s->cut_short |= !trace->complete;
+        if (!trace->complete)
+            return BF_OK;
+    }
+    BF_TRY(refit_round(s, trace, chosen, false));
     int failed = 0;
     for (int i = 0; i < chosen->count; i++)
         failed += !chosen->items[i]->refit;
-    /* A few failures are wide plans with nothing to gain. Many mean that noise was fitted. */
-    return 4 * failed > chosen->count ? refit_round(s, chosen, true) : BF_OK;
+    /* Wide plans often have nothing to gain. Failing on most plans means that noise was fitted. */
+    return 2 * failed > chosen->count ? refit_round(s, trace, chosen, true) : BF_OK;
 }

@@ -1,23 +1,45 @@
-/* Has every weight rounded at every width, and rules out the widths that overflow an accumulator.
- */
+/* Has every weight rounded at every width.
+ *
+ * A job runs the float model as far as its layers, gathers their covariances and rounds them. In a
+ * large model that would make a few long jobs. So the inputs of far layers are traced beforehand,
+ * and a dear layer is surveyed by one job and then rounded by one for each width. */
+#include <stdlib.h>
+
 #include "common/base/util.h"
 #include "coordinator/search/state.h"
-#include "worker/fit/moments.h"
+#include "worker/fit/weight.h"
+
+/* In multiplications, of which a core does this many in a second or two. */
+static const double long_job = 1e11;
 
 /* A job holds the covariances of all its layers at once. */
 static const double most_covariance_elements = 32e6;
+static const double most_trace_bytes = 768 << 20, most_survey_bytes = 512 << 20;
 
-/* Requests [first, end), and what they cost in multiplications. */
+/* Work in multiplications, and sizes in elements. */
+typedef struct {
+    double forward, gram, widths;
+    double inputs, covariance;
+    int uses;
+} cost;
+
+/* Requests [first, end). */
 typedef struct {
     int first, end;
-    double forward, own, covariance;
+    bool traced;
+    cost cost;
 } group;
 
 typedef struct {
     bf_searching *s;
-    int request_count, group_count;
+    bf_subject subject;
+    int request_count, group_count, survey_count;
     bf_round_request *requests;
-    group *groups;
+    group *groups, *surveys;
+    bool *traced; /* for each layer */
+    double trace_bytes, survey_bytes;
+    bf_trace trace;
+    bf_supply surveying;
 } rounding;
 
 static float least_input_scale(const bf_searching *s, int site)
@@ -36,50 +58,152 @@ static float least_input_scale(const bf_searching *s, int site)
     return least;
 }
 
-static void add_cost(const bf_searching *s, const bf_round_request *request, group *g)
+static cost cost_of(const rounding *r, const bf_round_request *request)
 {
     /* Sweeps over a covariance for each width, each of half its elements. */
-    const double sweeps = 25;
+    const double sweeps = 20;
+    const bf_searching *s = r->s;
     bf_qweight outline = bf_qweight_outline(s->net, request->site);
     double samples = (double)bf_samples_count(&s->fitting), forward = 0;
     double depth = (double)outline.length, weights = (double)outline.channels * depth;
-    double pairs = depth <= BF_DEEPEST_COVARIANCE ? depth * depth : 0;
+    bool weighed = depth <= BF_DEEPEST_COVARIANCE && bf_fit_compensates(s->net, request->site);
+    double pairs = weighed ? depth * depth : 0;
+    cost c = {.widths = __builtin_popcountll(request->widths) * sweeps * (double)outline.channels *
+                        pairs / 2};
     for (int i = 0; i < s->net->layer_count; i++) {
         const bf_layer *layer = &s->net->layers[i];
         double macs = (double)s->space.products[i].macs * samples;
         if (layer->weight == request->site && layer->linear) {
-            size_t rows = bf_moments_rows((size_t)depth, 1, (size_t)(macs / weights));
-            g->forward = BF_MAX(g->forward, forward);
-            g->own += (double)rows * pairs / 2;
-            g->covariance += pairs;
+            const bf_shape *input = &s->net->graph->values[layer->input].tensor.shape;
+            size_t rows = bf_picker_wanted((size_t)depth, 1, (size_t)(macs / weights));
+            c.forward = forward;
+            c.gram += (double)rows * pairs / 2;
+            c.inputs += (double)bf_shape_elements(input) * r->subject.runs;
+            c.covariance += pairs;
+            c.uses++;
         }
         forward += macs;
     }
-    g->own += __builtin_popcountll(request->widths) * sweeps * (double)outline.channels * pairs / 2;
+    return c;
 }
 
-/* Each job runs the float model up to its layers, so it takes on layers until their own work
- * outweighs that. */
+static bool afford(double *spent, double elements, double most_bytes)
+{
+    if (*spent + elements * sizeof(float) > most_bytes)
+        return false;
+    *spent += elements * sizeof(float);
+    return true;
+}
+
+/* A job that runs the float model takes on layers until their own work outweighs that. */
+static bool has_room(const group *g, const group *next)
+{
+    double own = g->cost.gram + g->cost.widths, more = next->cost.gram + next->cost.widths;
+    if (g->traced || next->traced || g->cost.covariance >= most_covariance_elements)
+        return false;
+    bool short_so_far = g->cost.forward <= long_job;
+    return own < g->cost.forward && (!short_so_far || g->cost.forward + own + more <= long_job);
+}
+
+/* `open` is the group that the next request could join, or NULL. */
+static void plan_site(rounding *r, bf_round_request request, group **open)
+{
+    const bf_net *net = r->s->net;
+    group own = {r->request_count, r->request_count + 1, false, cost_of(r, &request)};
+    own.traced =
+        own.cost.forward > long_job && afford(&r->trace_bytes, own.cost.inputs, most_trace_bytes);
+    for (int i = 0; own.traced && i < net->layer_count; i++)
+        r->traced[i] |= net->layers[i].linear && net->layers[i].weight == request.site;
+    bf_widths widths = request.widths;
+    if (own.cost.uses == 1 && __builtin_popcountll(widths) > 1 && own.cost.widths > long_job / 2 &&
+        afford(&r->survey_bytes, own.cost.covariance / 2, most_survey_bytes)) {
+        request.surveyed = true;
+        for (int bits = 0; (bits = bf_widths_next(widths, bits));) {
+            request.widths = BF_WIDTH(bits);
+            cost part = {.widths = own.cost.widths / __builtin_popcountll(widths)};
+            r->groups[r->group_count++] =
+                (group){r->request_count, r->request_count + 1, false, part};
+            r->requests[r->request_count++] = request;
+        }
+        own.end = r->request_count;
+        r->surveys[r->survey_count++] = own;
+        *open = NULL;
+        return;
+    }
+    r->requests[r->request_count++] = request;
+    if (!*open || !has_room(*open, &own)) {
+        *open = &r->groups[r->group_count++];
+        **open = own;
+        return;
+    }
+    (*open)->end = own.end;
+    (*open)->cost.forward = BF_MAX((*open)->cost.forward, own.cost.forward);
+    (*open)->cost.gram += own.cost.gram;
+    (*open)->cost.widths += own.cost.widths;
+    (*open)->cost.covariance += own.cost.covariance;
+}
+
+static double length_of(const group *g)
+{
+    return (g->traced ? 0 : g->cost.forward) + g->cost.gram + g->cost.widths;
+}
+
+static int longest_first(const void *left, const void *right)
+{
+    const group *a = left, *b = right;
+    return length_of(a) != length_of(b) ? BF_COMPARE(length_of(b), length_of(a))
+                                        : BF_COMPARE(a->first, b->first);
+}
+
 static bf_status plan_jobs(rounding *r)
 {
     bf_searching *s = r->s;
-    BF_ALLOC(s->arena, r->requests, s->space.weight_count, s->err);
-    BF_ALLOC(s->arena, r->groups, s->space.weight_count, s->err);
+    size_t most = 0;
+    for (int site = 0; site < s->space.weight_count; site++)
+        most += (size_t)__builtin_popcountll(s->space.widths[site]);
+    BF_ALLOC(s->arena, r->requests, most, s->err);
+    BF_ALLOC(s->arena, r->groups, most, s->err);
+    BF_ALLOC(s->arena, r->surveys, s->space.weight_count, s->err);
+    BF_ALLOC(s->arena, r->traced, s->net->layer_count, s->err);
+    group *open = NULL;
     for (int site = s->space.weight_count - 1; site >= 0; site--) {
-        bf_round_request request = {site, s->space.widths[site] & ~BF_WIDTH(BF_FLOAT_BITS),
-                                    least_input_scale(s, site)};
-        if (!request.widths)
-            continue;
-        group *g = r->group_count ? &r->groups[r->group_count - 1] : NULL;
-        if (!g || g->own >= g->forward || g->covariance >= most_covariance_elements) {
-            g = &r->groups[r->group_count++];
-            g->first = r->request_count;
-        }
-        r->requests[r->request_count++] = request;
-        g->end = r->request_count;
-        add_cost(s, &request, g);
+        bf_round_request request = {.site = site,
+                                    .widths = s->space.widths[site] & ~BF_WIDTH(BF_FLOAT_BITS),
+                                    .least_input_scale = least_input_scale(s, site)};
+        if (request.widths)
+            plan_site(r, request, &open);
     }
+    qsort(r->groups, (size_t)r->group_count, sizeof *r->groups, longest_first);
     return BF_OK;
+}
+
+static const bf_hash *trace_for(const rounding *r, const group *g)
+{
+    return g->traced ? &r->trace.index : NULL;
+}
+
+static bf_status collect_survey(void *user, size_t job, bf_span result, bf_error *err)
+{
+    const rounding *r = user;
+    bf_reader in = {.rest = result};
+    bf_hash survey = bf_unpack_hash(&in);
+    for (int i = r->surveys[job].first; i < r->surveys[job].end; i++)
+        r->requests[i].survey = survey;
+    return bf_unpack_end(&in, "a survey", err);
+}
+
+static bf_status survey(rounding *r)
+{
+    bf_searching *s = r->s;
+    r->surveying = (bf_supply){.stage = "gathering covariances", .jobs.supply = &r->trace.supply};
+    for (const group *g = r->surveys; g < r->surveys + r->survey_count; g++) {
+        int site = r->requests[g->first].site;
+        bf_buffer spec = {0};
+        bf_survey_spec(&r->subject, trace_for(r, g), site, &spec);
+        BF_TRY(bf_jobs_add(s, &r->surveying.jobs, &spec, "the covariance of %s",
+                           s->net->sites[site].name));
+    }
+    return bf_supply_run(s, &r->surveying, 0, collect_survey, r);
 }
 
 static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
@@ -92,61 +216,20 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
     return bf_unpack_end(&in, "a rounding result", err);
 }
 
-/* `sites[0]` is the weight if the layer has one. A float operand has no integer accumulator. */
-static int accumulator_bits(const bf_searching *s, const bf_layer *layer, const int *sites,
-                            const uint8_t *bits)
-{
-    if (bits[0] == BF_FLOAT_BITS || bits[1] == BF_FLOAT_BITS)
-        return 0;
-    if (sites[0] < s->space.weight_count && layer->linear)
-        return bf_reach_bits(s->sites[sites[0]].at[bits[0]].rounded.reach, bits[1]);
-    int64_t most = layer->depth * (((int64_t)1 << bits[0]) - 1);
-    return bf_reach_bits((bf_reach){most, most}, bits[1]);
-}
-
-static bf_status limit_accumulator(bf_searching *s, int index)
-{
-    const bf_layer *layer = &s->net->layers[index];
-    const int *operands = s->space.products[index].sites;
-    if (!layer->accumulator_bits || layer->depth == 0 || operands[0] < 0 || operands[1] < 0)
-        return BF_OK;
-    bf_link link = {.site_count = 2,
-                    .sites = {BF_MIN(operands[0], operands[1]), BF_MAX(operands[0], operands[1])}};
-    BF_ALLOC(s->arena, link.tuples, BF_WIDTH_SLOTS * BF_WIDTH_SLOTS, s->err);
-    int least = INT32_MAX;
-    for (int a = 0; (a = bf_widths_next(s->space.widths[link.sites[0]], a));) {
-        for (int b = 0; (b = bf_widths_next(s->space.widths[link.sites[1]], b));) {
-            uint8_t *tuple = link.tuples[link.tuple_count];
-            tuple[0] = (uint8_t)a;
-            tuple[1] = (uint8_t)b;
-            int needed = accumulator_bits(s, layer, link.sites, tuple);
-            least = BF_MIN(least, needed);
-            link.tuple_count += needed <= layer->accumulator_bits;
-        }
-    }
-    if (link.tuple_count == 0)
-        return BF_FAIL(s->err, BF_INFEASIBLE,
-                       "%s needs an accumulator of %d bits even at its narrowest widths, and the "
-                       "limit is %d; raise the limit or offer narrower widths",
-                       s->net->graph->nodes[layer->node].name, least, layer->accumulator_bits);
-    s->space.links[s->space.link_count++] = link;
-    return BF_OK;
-}
-
 bf_status bf_search_round(bf_searching *s)
 {
-    rounding r = {.s = s};
-    bf_jobs jobs = {0};
-    bf_subject subject = bf_samples_subject(s, &s->fitting);
+    rounding r = {.s = s, .subject = bf_samples_subject(s, &s->fitting)};
+    bf_jobs jobs = {.supply = &r.surveying};
     BF_TRY(plan_jobs(&r));
+    if (r.trace_bytes > 0)
+        BF_TRY(bf_search_trace(s, BF_TRACE_INPUTS, r.traced, 0, &r.trace));
+    BF_TRY(survey(&r));
     for (const group *g = r.groups; g < r.groups + r.group_count; g++) {
         bf_buffer spec = {0};
-        bf_round_spec(&subject, r.requests + g->first, g->end - g->first, &spec);
+        bf_round_spec(&r.subject, trace_for(&r, g), r.requests + g->first, g->end - g->first,
+                      &spec);
         BF_TRY(bf_jobs_add(s, &jobs, &spec, "rounding up to %s",
                            s->net->sites[r.requests[g->first].site].name));
     }
-    BF_TRY(bf_jobs_run(s, "rounding weights", &jobs, 0, collect, &r));
-    for (int i = 0; i < s->net->layer_count; i++)
-        BF_TRY(limit_accumulator(s, i));
-    return BF_OK;
+    return bf_jobs_run(s, "rounding weights", &jobs, 0, collect, &r);
 }

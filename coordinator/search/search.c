@@ -186,6 +186,7 @@ bf_status bf_search_run(const bf_search_inputs *inputs, const bf_search_options 
     BF_TRY(score_float_model(s, &out->float_top1));
     BF_TRY(bf_search_calibrate(s));
     BF_TRY(bf_search_round(s));
+    BF_TRY(bf_search_limit_accumulators(s));
     BF_TRY(bf_search_check_space(s->net, &s->space, &options->budgets, err));
     BF_TRY(bf_search_weigh_sites(s));
     BF_TRY(bf_search_propose(s, &field));
@@ -193,6 +194,7 @@ bf_status bf_search_run(const bf_search_inputs *inputs, const bf_search_options 
     BF_TRY(choose(s, &field, &chosen));
     if (!options->no_refit)
         BF_TRY(refit(s, &chosen, raced));
+    bf_store_drop_interim(inputs->store);
     BF_TRY(conclude(s, &chosen, &field, out));
     if (s->cut_short)
         bf_log_say(inputs->log, BF_LOG_NOTE,

@@ -69,16 +69,41 @@ bf_samples bf_samples_head(const bf_samples *samples, size_t count);
 typedef struct {
     size_t count;
     bf_job *jobs;
+    struct bf_supply *supply; /* whose blobs they read, and its supply's; may be NULL */
 } bf_jobs;
+
+/* Jobs whose results are the hashes of interim blobs. */
+typedef struct bf_supply {
+    const char *stage;
+    bf_jobs jobs;
+    bool at_hand; /* the blobs are known to be in the store */
+} bf_supply;
 
 /* Takes over the contents of `spec`. */
 bf_status bf_jobs_add(bf_searching *s, bf_jobs *jobs, bf_buffer *spec, const char *format, ...)
     BF_PRINTF(4, 5);
 
-/* The jobs may use `share` of the time that is left; with a share of 0 they are waited for. */
+/* The jobs may use `share` of the time that is left; with a share of 0 they are waited for. If any
+ * has yet to run, blobs of their supply that an earlier search dropped are first made again. */
 bf_status bf_jobs_run(bf_searching *s, const char *stage, const bf_jobs *jobs, double share,
                       bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
                       void *user);
+
+/* Runs a supply's jobs. `collect` may be NULL. */
+bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share,
+                        bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
+                        void *user);
+
+/* tracing.c */
+typedef struct {
+    bf_supply supply;
+    bf_hash index; /* what a spec takes as its trace */
+    bool complete; /* unless time ran out */
+} bf_trace;
+
+/* `layers` says which of the net's are wanted. */
+bf_status bf_search_trace(bf_searching *s, bf_trace_kind kind, const bool *layers, double share,
+                          bf_trace *out);
 
 /* candidates.c */
 bf_status bf_candidate_create(bf_searching *s, const uint8_t *plan, bf_candidate **out);
@@ -99,6 +124,9 @@ bf_status bf_candidates_measure(bf_searching *s, const char *stage, const bf_can
 
 bf_status bf_search_calibrate(bf_searching *s);
 bf_status bf_search_round(bf_searching *s);
+
+/* Rules out the widths that overflow an accumulator. */
+bf_status bf_search_limit_accumulators(bf_searching *s);
 bf_status bf_search_weigh_sites(bf_searching *s);
 
 /* Plans of uniform widths, whatever the budgets. */

@@ -8,7 +8,7 @@
 
 #include "common/base/file.h"
 #include "common/base/util.h"
-#include "coordinator/store/database.h"
+#include "coordinator/store/interim.h"
 
 enum { PART_BYTES = 256 * 1024 };
 
@@ -22,6 +22,7 @@ typedef enum {
     LIST_RECORDS,
     GET_RESULT,
     SET_RESULT,
+    FORGET_RESULT,
     ADD_BATCH,
     QUERY_COUNT
 } query_id;
@@ -37,6 +38,7 @@ static const char *const QUERIES[QUERY_COUNT] = {
     [LIST_RECORDS] = "SELECT key FROM records WHERE section = ? ORDER BY key",
     [GET_RESULT] = "SELECT result FROM results WHERE job = ?",
     [SET_RESULT] = "INSERT OR IGNORE INTO results VALUES (?, ?, ?)",
+    [FORGET_RESULT] = "DELETE FROM results WHERE job = ?",
     [ADD_BATCH] = "INSERT OR REPLACE INTO batches VALUES (?, ?, ?, ?, ?)",
 };
 
@@ -51,6 +53,8 @@ struct bf_store {
     sqlite3_stmt *queries[QUERY_COUNT];
     int scratch; /* -1 until needed */
     int64_t scratch_size;
+    pthread_t cleaner;
+    bool cleaning;
 };
 
 /* A stretch of the scratch file. */
@@ -87,6 +91,8 @@ void bf_store_close(bf_store *store)
 {
     if (!store)
         return;
+    if (store->cleaning)
+        pthread_join(store->cleaner, NULL);
     for (int i = 0; i < QUERY_COUNT; i++)
         sqlite3_finalize(store->queries[i]);
     if (store->scratch >= 0)
@@ -215,15 +221,18 @@ static bf_status find_scratch(bf_store *store, const bf_hash *hash, extent *plac
     return BF_OK;
 }
 
-/* Needs no lock, since what is in the scratch file never changes. */
-static bf_status read_scratch(const bf_store *store, int64_t start, size_t size, bf_buffer *out,
-                              bf_error *err)
+/* Needs no lock, since what is in these files never changes. */
+static bf_status read_extent(const bf_store *store, int fd, extent place, int64_t offset,
+                             size_t limit, bf_buffer *out, bf_error *err)
 {
+    offset = BF_MIN(offset, place.size);
+    int64_t start = place.start + offset;
+    size_t size = BF_MIN(limit, (size_t)(place.size - offset));
     uint8_t *bytes = bf_buffer_extend(out, size);
     if (!bytes)
         return BF_NO_MEMORY(err);
     for (size_t done = 0; done < size;) {
-        ssize_t got = pread(store->scratch, bytes + done, size - done, start + (off_t)done);
+        ssize_t got = pread(fd, bytes + done, size - done, start + (off_t)done);
         if (got <= 0)
             return BF_FAIL(err, BF_FAILED, "cannot read from %s: %s", store->database.folder,
                            strerror(got ? errno : EIO));
@@ -240,9 +249,13 @@ bf_status bf_store_read(bf_store *store, const bf_hash *hash, int64_t offset, si
     BF_TRY(unlock(store, find_scratch(store, hash, &place, err)));
     if (place.size >= 0) {
         *size = place.size;
-        offset = BF_MIN(offset, place.size);
-        return read_scratch(store, place.start + offset,
-                            BF_MIN(limit, (size_t)(place.size - offset)), out, err);
+        return read_extent(store, store->scratch, place, offset, limit, out, err);
+    }
+    int fd = bf_interim_open(&store->database, hash, size);
+    if (fd >= 0) {
+        bf_status status = read_extent(store, fd, (extent){0, *size}, offset, limit, out, err);
+        close(fd);
+        return status;
     }
     size_t before = out->size;
     size_t done = 0;
@@ -291,6 +304,8 @@ static bf_status add_blob(bf_store *store, bf_span bytes, const bf_hash *hash, b
 static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *err)
 {
     *hash = bf_hash_of(bytes);
+    if (bf_interim_contents(bytes).data)
+        return bf_interim_put(&((bf_store *)self)->database, bytes, hash, err);
     lock(self);
     return unlock(self, add_blob(self, bytes, hash, err));
 }
@@ -298,6 +313,27 @@ static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *er
 bf_blobs bf_store_blobs(bf_store *store)
 {
     return (bf_blobs){.get = get_blob, .put = put_blob, .self = store};
+}
+
+static void *clean(void *database)
+{
+    bf_interim_clear(database);
+    return NULL;
+}
+
+void bf_store_drop_interim(bf_store *store)
+{
+    if (!store->cleaning)
+        store->cleaning = pthread_create(&store->cleaner, NULL, clean, &store->database) == 0;
+}
+
+bool bf_store_has_interim(bf_store *store, const bf_hash *hash)
+{
+    bf_buffer bytes = {0};
+    bool found = get_blob(store, hash, &bytes, NULL) == BF_OK;
+    bf_hash actual = bf_hash_of(bf_buffer_span(&bytes));
+    bf_buffer_clear(&bytes);
+    return found && bf_hash_equal(&actual, hash);
 }
 
 static bf_status add_scratch(bf_store *store, bf_span bytes, const bf_hash *hash, bf_error *err)
@@ -385,6 +421,12 @@ bf_status bf_store_get_result(bf_store *store, const bf_hash *job, bf_buffer *ou
 {
     lock(store);
     return unlock(store, look_up(store, query_by_hash(store, GET_RESULT, job), out, found, err));
+}
+
+bf_status bf_store_forget_result(bf_store *store, const bf_hash *job, bf_error *err)
+{
+    lock(store);
+    return unlock(store, change(store, query_by_hash(store, FORGET_RESULT, job), err));
 }
 
 static bf_status add_batch(bf_store *store, const bf_batch_trace *trace, bf_error *err)

@@ -26,7 +26,7 @@ bool bf_store_owns(const char *name);
 /* Explains a write to the run's folder that failed with the errno value `cause`. */
 bf_status bf_store_fail_write(const bf_store *store, int cause, bf_error *err);
 
-/* `get` finds scratch blobs too. */
+/* `get` finds scratch blobs too. Interim ones last until bf_store_drop_interim. */
 bf_blobs bf_store_blobs(bf_store *store);
 
 /* Appends at most `limit` bytes of a blob from `offset` on. *size is the whole blob's, or -1 if the
@@ -36,6 +36,12 @@ bf_status bf_store_read(bf_store *store, const bf_hash *hash, int64_t offset, si
 
 /* Keeps a blob on disk only while the store is open: samples, which the next search reads anew. */
 bf_status bf_store_put_scratch(bf_store *store, bf_span bytes, bf_hash *hash, bf_error *err);
+
+/* Deletes them in the background, by the time that the store is closed. Call it at most once. */
+void bf_store_drop_interim(bf_store *store);
+
+/* Whether an interim blob is still there, and whole. */
+bool bf_store_has_interim(bf_store *store, const bf_hash *hash);
 
 /* Records are named by a section and a key. bf_store_get appends to `out`. */
 bf_status bf_store_set(bf_store *store, const char *section, const char *key, bf_span value,
@@ -52,6 +58,7 @@ bf_status bf_store_set_result(bf_store *store, const bf_hash *job, bf_span resul
                               bf_error *err);
 bf_status bf_store_get_result(bf_store *store, const bf_hash *job, bf_buffer *out, bool *found,
                               bf_error *err);
+bf_status bf_store_forget_result(bf_store *store, const bf_hash *job, bf_error *err);
 
 /* One step of the latest search, from which its schedule can be replayed on any number of cores. */
 typedef struct {

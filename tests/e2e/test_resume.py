@@ -3,11 +3,15 @@
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 
+import numpy as np
 import pytest
 from clusters import Relay, batches, query
-from support import BITFRONT, bitfront
+from onnx import helper
+from support import BITFRONT, bitfront, save_model
 
 pytest_plugins = ["clusters"]
 
@@ -36,6 +40,48 @@ def test_a_search_continues_after_a_signal(cluster, ending, stage):
     assert ending == signal.SIGKILL or "same command" in search.log
     cluster.run = cluster.run.rename(cluster.folder / "moved")
     resume(cluster)
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_trace_outlives_a_crash_and_is_made_again_if_damaged(cluster, damaged):
+    search = cluster.search()
+    Relay(cluster).run_until(search, "refitting")
+    search.kill()
+    search.wait()
+    interim = cluster.run / "store.interim"
+    blobs = list(interim.iterdir())
+    assert blobs
+    if damaged:
+        blobs[0].write_bytes(bytes(blobs[0].stat().st_size))
+    bitfront(*cluster.problem.words, "-o", cluster.run)
+    assert (cluster.run / "frontier.json").read_bytes() == cluster.problem.frontier
+    again = [
+        jobs - reused for stage, jobs, reused in batches(cluster.run) if stage.startswith("tracing")
+    ]
+    assert sum(again) == damaged and not interim.exists()
+
+
+def test_a_dear_layer_is_rounded_a_width_a_job_from_a_covariance_made_when_needed(tmp_path):
+    rng = np.random.default_rng(0)
+    weights = {"w": rng.normal(0, 0.1, (2304, 144)).astype(np.float32)}
+    node = helper.make_node("MatMul", ["x", "w"], ["y"], "dense")
+    model = save_model(tmp_path / "m.onnx", [node], {"x": ["n", 2304]}, {"y": ["n", 144]}, weights)
+    np.save(tmp_path / "data.npy", rng.normal(size=(60, 2304)).astype(np.float32))
+    run = tmp_path / "run"
+
+    def search():
+        bitfront("search", model, "--data", tmp_path / "data.npy", "--no-refit", "-o", run)
+        ran = {stage: jobs - reused for stage, jobs, reused in batches(run)}
+        counts = ran["gathering covariances"], ran["rounding weights"]
+        return counts, (run / "frontier.json").read_bytes()
+
+    counts, frontier = search()
+    assert counts == (1, 7)
+    assert search() == ((0, 0), frontier)
+    with closing(sqlite3.connect(run / "store.sqlite")) as store, store:
+        first = "SELECT substr(jobs, 1, 32) FROM batches WHERE stage = 'rounding weights'"
+        store.execute(f"DELETE FROM results WHERE job = ({first})")
+    assert search() == ((1, 1), frontier)
 
 
 ON_A_SMALL_DISK = """

@@ -32,7 +32,8 @@ bf_status bf_patching_for_pool(const bf_net *net, const bf_node *node, int most_
  * in the pairs that common/quant/pairs.h bounds. */
 static inline size_t bf_patching_lead(const bf_patching *patching, size_t segment)
 {
-    return segment * patching->segment % 2;
+    bool windows = patching->depthwise || patching->columns == 0;
+    return windows ? 0 : segment * patching->segment % 2;
 }
 
 /* The left operand of a kernel, over the padded input of so many runs. */

@@ -4,104 +4,73 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/random.h"
 #include "common/base/util.h"
+#include "worker/fit/lags.h"
+#include "worker/fit/products.h"
 
-enum {
-    CHUNK = 256, /* rows multiplied at a time */
-    STRIP = 48,  /* rows of the triangle computed at a time */
-    /* Fitting noise is about depth / rows, so more rows than this gain under 1%. */
-    ROWS_A_DIMENSION = 128,
-    LEAST_ROWS = 16384,
-    LEAST_GROUPED_ROWS = 8192,
-    /* 255 * 128 * 65536 < 2^31, so the integer Gram matrix is exact. */
-    MOST_ROWS = 65536,
-};
+enum { CHUNK = BF_PRODUCT_ROWS };
 
 struct bf_moments {
     bf_arena arena;
     bf_moments_options options;
     const bf_kernels *kernels;
     bf_rounding grid;
-    size_t width, channels;           /* of a whole row's patches, and of its targets */
-    size_t pitch, target_pitch;       /* of the chunk's rows */
-    size_t gram_pitch, cross_pitch;   /* of the products' rows */
-    size_t total, wanted, seen;       /* rows in all, to be sampled, and passed so far */
-    size_t picked, next, count, held; /* sampled, the next to sample, finite, in the chunk */
-    bf_random random;
-    uint32_t *picks;
-    size_t pick_count;
+    bf_picker picker;
+    size_t width, channels;         /* of a whole row's patches, and of its targets */
+    size_t pitch, target_pitch;     /* of the chunk's rows */
+    size_t gram_pitch, cross_pitch; /* of the products' rows */
+    size_t count, held;             /* rows that were finite, and that are in the chunk */
+    bf_products of_reals, of_codes;
     /* Floats have the first row taken off, which keeps their products from cancelling. */
     float *x, *y, *x_origin, *y_origin, *partial;
     uint8_t *codes, *left;
     int8_t *right;
-    double *x_sums, *y_sums;
-    void *gram; /* int32 for codes, else float */
+    double *x_sums, *y_sums, *row;
+    void *gram;    /* int32 for codes, else float */
+    bf_lags *lags; /* in its place, where every row is sampled and they overlap */
     float *cross;
-    int32_t *columns, *quad_columns, *steps, *quad_steps;
 };
 
-size_t bf_moments_rows(size_t depth, size_t groups, size_t available)
+static bf_status allocate_gram(bf_moments *m, bf_error *err)
 {
-    size_t least = groups > 1 ? LEAST_GROUPED_ROWS : LEAST_ROWS;
-    return BF_MIN(available, BF_CLAMP(ROWS_A_DIMENSION * depth, least, MOST_ROWS));
-}
-
-/* One row at random from each of `wanted` equal strata. */
-static void pick_next(bf_moments *m)
-{
-    if (m->picked == m->wanted) {
-        m->next = SIZE_MAX;
-        return;
-    }
-    size_t first = m->picked * m->total / m->wanted, end = (m->picked + 1) * m->total / m->wanted;
-    m->next = first + bf_random_below(&m->random, end - first);
-    m->picked++;
-}
-
-static bf_status ramp(bf_arena *arena, size_t count, size_t step, int32_t **out, bf_error *err)
-{
-    BF_ALLOC(arena, *out, count, err);
-    for (size_t i = 0; i < count; i++)
-        (*out)[i] = (int32_t)(i * step);
-    return BF_OK;
+    const bf_moments_options *o = &m->options;
+    bf_arena *arena = &m->arena;
+    BF_ALLOC(arena, m->row, o->patching->depth, err);
+    if (m->picker.wanted == m->picker.total)
+        BF_TRY(bf_lags_create(o->patching, o->runs, o->codes, m->kernels, arena, &m->lags, err));
+    if (m->lags)
+        return BF_OK;
+    if (!(m->gram = bf_arena_alloc(arena, m->width * m->gram_pitch, sizeof(float))))
+        return BF_NO_MEMORY(err);
+    if (!o->codes)
+        return BF_OK;
+    BF_ALLOC(arena, m->left, CHUNK * m->pitch, err);
+    BF_ALLOC(arena, m->right, CHUNK * m->pitch, err);
+    return bf_products_prepare(m->kernels, o->codes, m->width, arena, &m->of_codes, err);
 }
 
 static bf_status allocate(bf_moments *m, bf_error *err)
 {
-    const bf_patching *p = m->options.patching;
+    const bf_moments_options *o = &m->options;
     bf_arena *arena = &m->arena;
-    BF_ALLOC(arena, m->picks, m->wanted, err);
+    BF_TRY(bf_picker_start(o->layer, o->patching, o->runs, arena, &m->picker, err));
+    BF_TRY(bf_products_prepare(m->kernels, NULL, m->width, arena, &m->of_reals, err));
     BF_ALLOC(arena, m->x, CHUNK * m->pitch, err);
     BF_ALLOC(arena, m->x_origin, m->width, err);
     BF_ALLOC(arena, m->x_sums, m->width, err);
     BF_ALLOC(arena, m->partial, BF_MAX(m->width, m->channels), err);
-    BF_TRY(ramp(arena, p->depth, 1, &m->columns, err));
-    BF_TRY(ramp(arena, CHUNK, m->pitch, &m->steps, err));
-    if (m->options.codes) {
+    if (o->codes)
         BF_ALLOC(arena, m->codes, CHUNK * m->pitch, err);
-        BF_ALLOC(arena, m->left, CHUNK * m->pitch, err);
-        BF_ALLOC(arena, m->right, CHUNK * m->pitch, err);
-        BF_TRY(ramp(arena, p->depth, BF_QUAD, &m->quad_columns, err));
-        BF_TRY(ramp(arena, CHUNK / BF_QUAD, BF_QUAD * m->pitch, &m->quad_steps, err));
-    }
-    if (m->options.covariance &&
-        !(m->gram = bf_arena_alloc(arena, m->width * m->gram_pitch, sizeof(float))))
-        return BF_NO_MEMORY(err);
-    if (m->options.targets) {
+    if (o->covariance)
+        BF_TRY(allocate_gram(m, err));
+    if (o->targets) {
         BF_ALLOC(arena, m->y, CHUNK * m->target_pitch, err);
         BF_ALLOC(arena, m->y_origin, m->channels, err);
         BF_ALLOC(arena, m->y_sums, m->channels, err);
     }
-    if (m->options.targets && m->options.covariance)
+    if (o->targets && o->covariance)
         BF_ALLOC(arena, m->cross, m->width * m->cross_pitch, err);
     return BF_OK;
-}
-
-/* Room for a last panel to read past the end, and never a multiple of the cache's way size. */
-static size_t pitch_for(size_t width)
-{
-    return ((BF_CEIL_DIV(width, BF_PANEL) + 1) | 1) * BF_PANEL;
 }
 
 bf_status bf_moments_create(const bf_moments_options *options, const bf_kernels *kernels,
@@ -117,14 +86,10 @@ bf_status bf_moments_create(const bf_moments_options *options, const bf_kernels 
     m->grid = options->codes ? *options->codes : (bf_rounding){.scale = 1};
     m->width = p->groups * p->depth;
     m->channels = p->groups * p->columns;
-    m->pitch = pitch_for(m->width);
-    m->target_pitch = pitch_for(m->channels);
-    m->gram_pitch = BF_ROUND_UP(p->depth, BF_PANEL);
-    m->cross_pitch = BF_ROUND_UP(p->columns, BF_PANEL);
-    m->total = p->rows * options->runs;
-    m->wanted = bf_moments_rows(p->depth, p->groups, m->total);
-    m->random = (bf_random){(uint64_t)options->layer};
-    pick_next(m);
+    m->pitch = bf_products_pitch(m->width);
+    m->target_pitch = bf_products_pitch(m->channels);
+    m->gram_pitch = bf_products_pitch(p->depth);
+    m->cross_pitch = bf_products_pitch(p->columns);
     bf_status status = allocate(m, err);
     if (status == BF_OK)
         *out = m;
@@ -149,15 +114,6 @@ static void add_columns(bf_moments *m, const float *rows, size_t pitch, size_t w
         sums[j] += m->partial[j];
 }
 
-/* c += X' Y over the chunk, for `rows` columns of X from `x` and `columns` of Y from `y`. */
-static void add_product(const bf_moments *m, const float *x, size_t rows, const float *y,
-                        size_t y_pitch, size_t columns, float *c, size_t c_pitch)
-{
-    m->kernels->gemm_f32(&(bf_patches){x, rows, m->held, m->columns, m->steps},
-                         &(bf_panels){y, columns, BF_PANEL, y_pitch},
-                         &(bf_float_output){c, c_pitch, NULL, true, -INFINITY, INFINITY});
-}
-
 static void interleave_codes(bf_moments *m)
 {
     size_t padded = BF_ROUND_UP(m->held, BF_QUAD);
@@ -170,43 +126,43 @@ static void interleave_codes(bf_moments *m)
     }
 }
 
-/* Only the lower triangle, in strips. */
-static void add_gram(bf_moments *m, size_t group)
+static void add_group(const bf_moments *m, size_t group)
 {
-    size_t depth = m->options.patching->depth, start = group * depth;
-    for (size_t first = 0; first < depth; first += STRIP) {
-        size_t rows = BF_MIN((size_t)STRIP, depth - first), at = (start + first) * m->gram_pitch;
-        if (!m->codes) {
-            add_product(m, m->x + start + first, rows, m->x + start, m->pitch, first + rows,
-                        (float *)m->gram + at, m->gram_pitch);
-            continue;
-        }
-        bf_patches a = {m->left + BF_QUAD * (start + first), rows, BF_CEIL_DIV(m->held, BF_QUAD),
-                        m->quad_columns, m->quad_steps};
-        bf_panels b = {m->right + BF_QUAD * start, first + rows, (size_t)BF_PANEL * BF_QUAD,
-                       BF_QUAD * m->pitch};
-        bf_int_output out = {.kind = BF_OUTPUT_SUMS,
-                             .c = (int32_t *)m->gram + at,
-                             .stride = m->gram_pitch,
-                             .largest_pair = 2 * m->grid.high * -INT8_MIN};
-        m->kernels->gemm_u8(&a, &b, &out);
+    const bf_patching *p = m->options.patching;
+    size_t start = group * p->depth;
+    bf_operands product = {.left = m->x + start, .left_columns = p->depth, .rows = m->held};
+    if (m->cross) {
+        product.right = m->y + group * p->columns;
+        product.right_columns = p->columns;
+        product.right_pitch = m->target_pitch;
+        product.sums = m->cross + start * m->cross_pitch;
+        product.sums_pitch = m->cross_pitch;
+        bf_products_add(&m->of_reals, &product);
     }
+    if (!m->gram)
+        return;
+    product.right = product.left;
+    product.right_pitch = m->pitch;
+    product.lower = true;
+    product.sums = (float *)m->gram + start * m->gram_pitch;
+    product.sums_pitch = m->gram_pitch;
+    if (m->codes) {
+        product.left = m->left + BF_QUAD * start;
+        product.right = m->right + BF_QUAD * start;
+        product.rows = BF_ROUND_UP(m->held, BF_QUAD);
+    }
+    bf_products_add(m->codes ? &m->of_codes : &m->of_reals, &product);
 }
 
 static void flush(bf_moments *m)
 {
-    const bf_patching *p = m->options.patching;
     add_columns(m, m->x, m->pitch, m->width, m->x_sums);
     if (m->y)
         add_columns(m, m->y, m->target_pitch, m->channels, m->y_sums);
     if (m->gram && m->codes)
         interleave_codes(m);
-    for (size_t g = 0; m->gram && g < p->groups; g++) {
-        add_gram(m, g);
-        if (m->cross)
-            add_product(m, m->x + g * p->depth, p->depth, m->y + g * p->columns, m->target_pitch,
-                        p->columns, m->cross + g * p->depth * m->cross_pitch, m->cross_pitch);
-    }
+    for (size_t g = 0; m->options.covariance && g < m->options.patching->groups; g++)
+        add_group(m, g);
     m->held = 0;
 }
 
@@ -219,7 +175,7 @@ static void take_row(bf_moments *m, const void *padded, size_t row, const float 
 {
     const bf_kernels *kernels = m->kernels;
     float *x = m->x + m->held * m->pitch;
-    if (target && !all_finite(m, m->channels, target))
+    if (target && !m->lags && !all_finite(m, m->channels, target))
         return;
     if (m->codes) {
         uint8_t *codes = m->codes + m->held * m->pitch;
@@ -227,6 +183,8 @@ static void take_row(bf_moments *m, const void *padded, size_t row, const float 
         kernels->dequantize(m->width, codes, 1, m->grid.zero, x);
     } else {
         bf_patching_unfold(m->options.patching, padded, sizeof *x, row, x);
+    }
+    if (!m->codes && !m->lags) {
         if (!all_finite(m, m->width, x))
             return;
         if (m->count == 0)
@@ -244,53 +202,86 @@ static void take_row(bf_moments *m, const void *padded, size_t row, const float 
         flush(m);
 }
 
-size_t bf_moments_pick(bf_moments *m, int runs, const uint32_t **rows)
+const bf_picker *bf_moments_pick(bf_moments *m, int runs)
 {
-    size_t end = m->seen + m->options.patching->rows * (size_t)runs;
-    for (m->pick_count = 0; m->next < end; pick_next(m))
-        m->picks[m->pick_count++] = (uint32_t)(m->next - m->seen);
-    m->seen = end;
-    if (rows)
-        *rows = m->picks;
-    return m->pick_count;
+    bf_picker_advance(&m->picker, runs);
+    return &m->picker;
+}
+
+/* Lags take a run whole or not at all. Returns whether they took it. */
+static bool add_run(bf_moments *m, const void *padded, size_t run, const float *targets)
+{
+    const bf_patching *p = m->options.patching;
+    size_t count = p->padding.out_count;
+    const void *own = (const char *)padded + run * count * (m->codes ? 1 : sizeof(float));
+    if ((!m->codes && !all_finite(m, count, own)) ||
+        (targets && !all_finite(m, p->rows * m->channels, targets)))
+        return false;
+    bf_lags_add(m->lags, own);
+    return true;
 }
 
 void bf_moments_add(bf_moments *m, const void *padded, const float *targets)
 {
-    for (size_t i = 0; i < m->pick_count; i++)
-        take_row(m, padded, m->picks[i], m->y ? targets + i * m->channels : NULL);
+    const size_t rows = m->options.patching->rows;
+    bool taken = true;
+    for (size_t i = 0; i < m->picker.count; i++) {
+        const float *target = m->y ? targets + i * m->channels : NULL;
+        if (m->lags && i % rows == 0)
+            taken = add_run(m, padded, i / rows, target);
+        if (taken)
+            take_row(m, padded, m->picker.rows[i], target);
+    }
 }
 
-/* The sum over rows of x[i] * x[j], for j <= i within a group that starts at `start`. */
-static double product_sum(const bf_moments *m, size_t start, size_t i, size_t j)
+/* The sums over rows of x[i] * x[j], for j <= i within a group that starts at `start`. */
+static void sum_row(const bf_moments *m, size_t start, size_t i, double *out)
 {
-    size_t at = (start + i) * m->gram_pitch + j;
-    if (!m->codes)
-        return ((const float *)m->gram)[at];
-    /* The kernel summed code[i] * (code[j] - 128), and x is code - zero. */
-    double zero = m->grid.zero, codes_i = m->x_sums[start + i] + zero * (double)m->count;
-    return ((const int32_t *)m->gram)[at] + (128 - zero) * codes_i - zero * m->x_sums[start + j];
+    const size_t at = (start + i) * m->gram_pitch;
+    const double *sums = m->x_sums + start;
+    if (m->lags)
+        bf_lags_row(m->lags, i, out);
+    else if (m->codes)
+        for (size_t j = 0; j <= i; j++)
+            out[j] = bf_products_centre(((const int32_t *)m->gram)[at + j], m->grid.zero,
+                                        (double)m->count, sums[i], sums[j]);
+    else
+        for (size_t j = 0; j <= i; j++)
+            out[j] = ((const float *)m->gram)[at + j];
 }
 
+/* Rows go to their places first, and columns last, which keeps the writes near each other. */
 static void finish_covariance(const bf_moments *m, size_t group, double share, bf_statistics *out)
 {
     const int32_t *order = m->options.patching->order;
-    size_t depth = out->depth, start = group * depth;
-    const double *sums = m->x_sums + start;
-    double scale = m->grid.scale;
+    const size_t depth = out->depth, start = group * depth;
+    const double *sums = m->x_sums + start, unit = share * m->grid.scale * m->grid.scale;
     float *covariance = out->covariance + start * depth;
     for (size_t i = 0; i < depth; i++) {
-        for (size_t j = 0; j <= i; j++) {
-            double centred = product_sum(m, start, i, j) - sums[i] * sums[j] * share;
-            float value = (float)(centred * share * scale * scale);
-            covariance[(size_t)order[i] * depth + (size_t)order[j]] = value;
-            covariance[(size_t)order[j] * depth + (size_t)order[i]] = value;
-        }
-        for (size_t j = 0; m->cross && j < out->columns; j++) {
-            size_t channel = group * out->columns + j;
-            double centred =
-                m->cross[(start + i) * m->cross_pitch + j] - sums[i] * m->y_sums[channel] * share;
-            out->cross[channel * depth + (size_t)order[i]] = (float)(centred * share * scale);
+        float *row = covariance + (size_t)order[i] * depth;
+        const double mean = sums[i] * share;
+        sum_row(m, start, i, m->row);
+        for (size_t j = 0; j <= i; j++)
+            row[j] = (float)((m->row[j] - mean * sums[j]) * unit);
+    }
+    bf_statistics_mirror(covariance, depth, order);
+    for (float *row = covariance; row < covariance + depth * depth; row += depth) {
+        memcpy(m->partial, row, depth * sizeof *row);
+        for (size_t j = 0; j < depth; j++)
+            row[order[j]] = m->partial[j];
+    }
+}
+
+static void finish_cross(const bf_moments *m, double share, bf_statistics *out)
+{
+    const int32_t *order = m->options.patching->order;
+    for (size_t channel = 0; channel < m->channels; channel++) {
+        size_t start = channel / out->columns * out->depth, column = channel % out->columns;
+        for (size_t i = 0; i < out->depth; i++) {
+            double centred = m->cross[(start + i) * m->cross_pitch + column] -
+                             m->x_sums[start + i] * m->y_sums[channel] * share;
+            out->cross[channel * out->depth + (size_t)order[i]] =
+                (float)(centred * share * m->grid.scale);
         }
     }
 }
@@ -300,11 +291,10 @@ bf_status bf_moments_finish(bf_moments *m, bf_arena *arena, bf_statistics *out, 
     const bf_patching *p = m->options.patching;
     if (m->held)
         flush(m);
-    *out = (bf_statistics){.layer = m->options.layer,
-                           .groups = p->groups,
-                           .depth = p->depth,
-                           .columns = p->columns,
-                           .rows = m->count};
+    if (m->lags)
+        bf_lags_finish(m->lags);
+    *out = bf_statistics_outline(m->options.layer, p);
+    out->rows = m->count;
     BF_ALLOC(arena, out->mean, m->width, err);
     if (m->count == 0)
         return BF_OK;
@@ -316,12 +306,14 @@ bf_status bf_moments_finish(bf_moments *m, bf_arena *arena, bf_statistics *out, 
         BF_ALLOC(arena, out->target, m->channels, err);
     for (size_t c = 0; m->y && c < m->channels; c++)
         out->target[c] = m->y_origin[c] + m->y_sums[c] * share;
-    if (!m->gram)
+    if (!m->options.covariance)
         return BF_OK;
     BF_ALLOC(arena, out->covariance, m->width * p->depth, err);
-    if (m->cross)
-        BF_ALLOC(arena, out->cross, m->channels * p->depth, err);
     for (size_t g = 0; g < p->groups; g++)
         finish_covariance(m, g, share, out);
+    if (m->cross) {
+        BF_ALLOC(arena, out->cross, m->channels * p->depth, err);
+        finish_cross(m, share, out);
+    }
     return BF_OK;
 }

@@ -4,21 +4,11 @@
 #define BF_MOMENTS_H
 
 #include "common/quant/point.h"
-#include "worker/engine/patching.h"
+#include "worker/fit/picker.h"
+#include "worker/fit/statistics.h"
 
 /* Deeper layers keep only their means, and are rounded to nearest. */
 enum { BF_DEEPEST_COVARIANCE = 8192 };
-
-/* Elements of a patch are in the order of a row of the weights. */
-typedef struct {
-    int layer;
-    size_t groups, depth, columns;
-    size_t rows;       /* that were finite */
-    double *mean;      /* [groups][depth] */
-    float *covariance; /* [groups][depth][depth], or NULL */
-    double *target;    /* [channels], the mean of the wanted output; or NULL */
-    float *cross;      /* [channels][depth], its covariance with the patch; or NULL */
-} bf_statistics;
 
 typedef struct {
     int layer;
@@ -35,9 +25,8 @@ bf_status bf_moments_create(const bf_moments_options *options, const bf_kernels 
                             bf_moments **out, bf_error *err);
 void bf_moments_free(bf_moments *moments);
 
-/* Samples the rows of the next so many runs. They depend only on the layer and the number of runs,
- * and stay valid until the next call. `rows` may be NULL. */
-size_t bf_moments_pick(bf_moments *moments, int runs, const uint32_t **rows);
+/* Samples the rows of the next so many runs. */
+const bf_picker *bf_moments_pick(bf_moments *moments, int runs);
 
 /* Adds the rows just picked. `padded` is the layer's padded input, and `targets` has the wanted
  * output of each picked row. */
@@ -46,8 +35,5 @@ void bf_moments_add(bf_moments *moments, const void *padded, const float *target
 /* Whatever it allocates is in `arena`. */
 bf_status bf_moments_finish(bf_moments *moments, bf_arena *arena, bf_statistics *out,
                             bf_error *err);
-
-/* How many of its rows a layer samples. */
-size_t bf_moments_rows(size_t depth, size_t groups, size_t available);
 
 #endif

@@ -6,7 +6,8 @@
 
 #include "common/base/util.h"
 
-enum { BLOCK = 24, FACTOR_BLOCK = 48, ATTEMPTS = 8 };
+/* Products take BLOCK rows by CACHED_STEPS at a time, which stay in the cache. */
+enum { BLOCK = 96, SMALL_BLOCK = 12, CACHED_STEPS = 256, ATTEMPTS = 8 };
 
 typedef struct {
     float variance;
@@ -23,24 +24,39 @@ static int by_variance(const void *left, const void *right)
 static void accumulate(const bf_objective *o, const bf_patches *a, const float *b, size_t b_pitch,
                        size_t columns, float *c, size_t c_pitch)
 {
-    if (a->step_count)
-        o->kernels->gemm_f32(a, &(bf_panels){b, columns, BF_PANEL, b_pitch},
+    for (size_t first = 0; first < a->step_count; first += CACHED_STEPS) {
+        bf_patches part = *a;
+        part.steps += first;
+        part.step_count = BF_MIN(a->step_count - first, (size_t)CACHED_STEPS);
+        o->kernels->gemm_f32(&part, &(bf_panels){b + first * b_pitch, columns, BF_PANEL, b_pitch},
                              &(bf_float_output){c, c_pitch, NULL, true, -INFINITY, INFINITY});
+    }
+}
+
+/* Takes what the finished rows [from, first) account for off `rows` rows from `first`. */
+static void eliminate(const bf_objective *o, size_t first, size_t rows, size_t from,
+                      float *weighted, const int32_t *weighted_steps)
+{
+    for (size_t k = from; k < first; k++)
+        for (size_t i = 0; i < rows; i++)
+            weighted[(k - from) * BLOCK + i] =
+                -o->pivots[k] * o->feedback[k * o->pitch + first + i];
+    accumulate(o, &(bf_patches){weighted, rows, first - from, o->along, weighted_steps},
+               o->feedback + from * o->pitch + first, o->pitch, o->depth - first,
+               o->feedback + first * o->pitch + first, o->pitch);
 }
 
 /* Turns the upper triangle of `feedback` from H into F, a block of rows at a time. `weighted` has
- * room for [depth][FACTOR_BLOCK]. False if a pivot has lost too much to rounding. */
+ * room for [depth][BLOCK]. False if a pivot has lost too much to rounding. */
 static bool factor(bf_objective *o, float *weighted, const int32_t *weighted_steps)
 {
-    for (size_t first = 0; first < o->depth; first += FACTOR_BLOCK) {
-        size_t rows = BF_MIN((size_t)FACTOR_BLOCK, o->depth - first);
-        for (size_t k = 0; k < first; k++)
-            for (size_t i = 0; i < rows; i++)
-                weighted[k * FACTOR_BLOCK + i] =
-                    -o->pivots[k] * o->feedback[k * o->pitch + first + i];
-        accumulate(o, &(bf_patches){weighted, rows, first, o->along, weighted_steps},
-                   o->feedback + first, o->pitch, o->depth - first,
-                   o->feedback + first * o->pitch + first, o->pitch);
+    for (size_t first = 0; first < o->depth; first += BF_PANEL) {
+        size_t rows = BF_MIN((size_t)BF_PANEL, o->depth - first);
+        if (first % BLOCK == 0)
+            eliminate(o, first, BF_MIN((size_t)BLOCK, o->depth - first), 0, weighted,
+                      weighted_steps);
+        else
+            eliminate(o, first, rows, first - first % BLOCK, weighted, weighted_steps);
         for (size_t i = first; i < first + rows; i++) {
             float *row = o->feedback + i * o->pitch;
             for (size_t k = first; k < i; k++) {
@@ -77,14 +93,14 @@ static bf_status decompose(bf_objective *o, const float *covariance, bf_arena *a
     float *weighted;
     int32_t *weighted_steps;
     BF_ALLOC(arena, ranks, o->depth, err);
-    BF_ALLOC(arena, weighted, o->depth * FACTOR_BLOCK, err);
+    BF_ALLOC(arena, weighted, o->depth * BLOCK, err);
     BF_ALLOC(arena, weighted_steps, o->depth, err);
     BF_ALLOC(arena, o->down, o->depth, err);
     BF_ALLOC(arena, o->feedback, o->depth * o->pitch, err);
     BF_ALLOC(arena, o->coupling, o->depth * o->pitch, err);
     for (size_t i = 0; i < o->depth; i++) {
         ranks[i] = (ranked){covariance[i * o->depth + i], (int32_t)i};
-        weighted_steps[i] = (int32_t)(i * FACTOR_BLOCK);
+        weighted_steps[i] = (int32_t)(i * BLOCK);
         o->down[i] = (int32_t)(i * o->pitch);
     }
     qsort(ranks, o->depth, sizeof *ranks, by_variance);
@@ -106,7 +122,7 @@ bf_status bf_objective_create(const float *covariance, size_t depth, double damp
 {
     *out = (bf_objective){.kernels = kernels,
                           .depth = depth,
-                          .pitch = (BF_CEIL_DIV(depth, BF_PANEL) | 1) * BF_PANEL,
+                          .pitch = bf_objective_pitch(depth),
                           .unit = covariance ? 0 : 1,
                           .damping = (float)damping};
     BF_ALLOC(arena, out->order, depth, err);
@@ -132,6 +148,8 @@ typedef struct {
     bf_sweep sweep;
     const float *values;
     size_t columns, pitch;
+    void (*visit)(void *user, size_t i, const float *carry);
+    void *user;
 } sweeping;
 
 /* Adds what values [from, end) give to the carries of `rows` rows from `first`. */
@@ -148,26 +166,38 @@ static void gather(const sweeping *s, size_t first, size_t rows, size_t from, si
     accumulate(o, &a, s->values + from * s->pitch, s->pitch, s->columns, carry, s->pitch);
 }
 
+/* Visits rows [from, to) in blocks of `size`. What the rows outside give them is in `carries`
+ * already, unless they are all the rows. */
+static void sweep_blocks(const sweeping *s, size_t from, size_t to, size_t size, float *carries)
+{
+    const bool before = s->sweep != BF_SWEEP_FEEDBACK, after = s->sweep != BF_SWEEP_FORWARD;
+    const size_t blocks = BF_CEIL_DIV(to - from, size);
+    for (size_t b = 0; b < blocks; b++) {
+        size_t first = from + (after ? blocks - 1 - b : b) * size, end = BF_MIN(first + size, to);
+        float *own = size == BLOCK ? carries : carries + (first - from) * s->pitch;
+        if (size == BLOCK)
+            memset(own, 0, (end - first) * s->pitch * sizeof *own);
+        gather(s, first, end - first, from, before ? first : from, own);
+        gather(s, first, end - first, end, after ? to : end, own);
+        if (size > 1)
+            sweep_blocks(s, first, end, size == BLOCK ? SMALL_BLOCK : 1, own);
+        else
+            s->visit(s->user, first, own);
+    }
+}
+
+size_t bf_objective_pitch(size_t columns)
+{
+    return (BF_CEIL_DIV(columns, BF_PANEL) | 1) * BF_PANEL;
+}
+
 void bf_objective_sweep(const bf_objective *objective, bf_sweep sweep, const float *values,
                         size_t columns, size_t pitch,
                         void (*visit)(void *user, size_t i, const float *carry), void *user)
 {
-    const sweeping s = {objective, sweep, values, columns, pitch};
-    const bool before = sweep != BF_SWEEP_FEEDBACK, after = sweep != BF_SWEEP_FORWARD;
-    const size_t depth = objective->depth, blocks = BF_CEIL_DIV(depth, BLOCK);
-    _Alignas(64) float carries[BLOCK * BF_MOST_COLUMNS];
-    for (size_t b = 0; b < blocks; b++) {
-        size_t first = (after ? blocks - 1 - b : b) * BLOCK, end = BF_MIN(first + BLOCK, depth);
-        memset(carries, 0, (end - first) * pitch * sizeof *carries);
-        gather(&s, first, end - first, 0, before ? first : 0, carries);
-        gather(&s, first, end - first, end, after ? depth : end, carries);
-        for (size_t n = 0; n < end - first; n++) {
-            size_t i = after ? end - 1 - n : first + n;
-            float *carry = carries + (i - first) * pitch;
-            gather(&s, i, 1, before ? first : i + 1, after ? end : i, carry);
-            visit(user, i, carry);
-        }
-    }
+    const sweeping s = {objective, sweep, values, columns, pitch, visit, user};
+    _Alignas(64) float carries[BLOCK * (BF_MOST_COLUMNS + BF_PANEL)];
+    sweep_blocks(&s, 0, objective->depth, BLOCK, carries);
 }
 
 typedef struct {
@@ -192,12 +222,12 @@ bf_status bf_objective_regress(const bf_objective *o, const float *cross, size_t
 {
     if (!o->feedback)
         return BF_OK;
-    size_t pitch = BF_MIN(BF_ROUND_UP(count, BF_PANEL), (size_t)BF_MOST_COLUMNS);
+    size_t most = BF_MIN(count, (size_t)BF_MOST_COLUMNS), pitch = bf_objective_pitch(most);
     float *values = calloc(o->depth * pitch, sizeof *values);
     if (!values)
         return BF_NO_MEMORY(err);
-    for (size_t first = 0; first < count; first += pitch) {
-        substitution s = {o, values, BF_MIN(pitch, count - first), pitch, false};
+    for (size_t first = 0; first < count; first += most) {
+        substitution s = {o, values, BF_MIN(most, count - first), pitch, false};
         for (size_t c = 0; c < s.columns; c++) {
             for (size_t i = 0; i < o->depth; i++) {
                 size_t at = (first + c) * o->depth + (size_t)o->order[i];

@@ -38,8 +38,11 @@ typedef enum {
     BF_SWEEP_COUPLING, /* last to first: the sum over j != i of H[i][j] / H[i][i] values[j] */
 } bf_sweep;
 
-/* `values` is [depth][pitch], with `pitch` a multiple of BF_PANEL up to BF_MOST_COLUMNS. `visit`
- * may change row i, and later visits see that. */
+/* Whole panels, and an odd number of them, so that a column does not keep to a few cache sets. */
+size_t bf_objective_pitch(size_t columns);
+
+/* `values` is [depth][pitch], for up to BF_MOST_COLUMNS columns. `visit` may change row i, and
+ * later visits see that. */
 void bf_objective_sweep(const bf_objective *objective, bf_sweep sweep, const float *values,
                         size_t columns, size_t pitch,
                         void (*visit)(void *user, size_t i, const float *carry), void *user);

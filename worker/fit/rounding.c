@@ -7,7 +7,10 @@
 
 /* Scales tried for a row, in each of the coarse and the fine search. Short rows are cheap, and gain
  * the most from a scale that happens to suit them. */
-enum { TRIAL_BUDGET = 4608, LEAST_TRIALS = 4, MOST_TRIALS = 32 };
+enum { TRIAL_BUDGET = 4608, LEAST_TRIALS = 4, MOST_TRIALS = 32, LONG_ROW = 2048 };
+
+/* A long row's loss changes smoothly with its scale, so within this the coarse search is enough. */
+static const float narrow_reach = 0.25F;
 
 /* A tile of work. Each column is one channel at one trial scale, so that the kernels run across
  * columns. Matrices are [depth][pitch] in the objective's order, and grids [groups][pitch]. */
@@ -136,7 +139,8 @@ static void solve_scales(tile *t)
 static void polish(tile *t)
 {
     bool free_scale = !t->task->shared && !t->task->codes.style->power_of_two && t->groups == 1;
-    for (int pass = 0; pass < 2; pass++) {
+    /* Long rows are dear, and a second pass does little for them. */
+    for (int pass = t->objective->depth > LONG_ROW; pass < 2; pass++) {
         if (t->objective->feedback)
             round_all(t, BF_SWEEP_COUPLING);
         if (free_scale)
@@ -174,7 +178,8 @@ static void round_tile(tile *t, double *loss)
     }
     if (reach > 0 && !t->task->shared) {
         search_factors(t, reach);
-        search_factors(t, reach * BF_MAX(2 / (float)t->trials, (float)0.15));
+        if (t->objective->depth <= LONG_ROW || reach > narrow_reach)
+            search_factors(t, reach * BF_MAX(2 / (float)t->trials, (float)0.15));
     }
     t->columns = t->channels;
     memcpy(t->factors, t->best_factors, sizeof t->factors);
@@ -190,9 +195,10 @@ static bf_status round_tiles(tile *t, bf_arena *arena, double *loss, bf_error *e
 {
     size_t depth = t->objective->depth, count = t->task->count;
     t->trials = BF_CLAMP(TRIAL_BUDGET / depth, LEAST_TRIALS, MOST_TRIALS);
-    t->pitch = BF_MIN(BF_ROUND_UP(count * t->trials, BF_PANEL), (size_t)BF_MOST_COLUMNS);
+    size_t most = BF_MIN(count * t->trials, (size_t)BF_MOST_COLUMNS);
+    t->pitch = bf_objective_pitch(most);
     BF_ALLOC(arena, t->weights, 3 * (depth + t->groups) * t->pitch, err);
-    BF_ALLOC(arena, t->ranges, t->groups * BF_MIN(count, t->pitch), err);
+    BF_ALLOC(arena, t->ranges, t->groups * BF_MIN(count, most), err);
     t->codes = t->weights + depth * t->pitch;
     t->errors = t->codes + depth * t->pitch;
     t->scales = t->errors + depth * t->pitch;
@@ -200,8 +206,8 @@ static bf_status round_tiles(tile *t, bf_arena *arena, double *loss, bf_error *e
     t->high = t->low + t->groups * t->pitch;
     for (size_t done = 0; done < count; done += t->channels) {
         t->first = t->task->first + done;
-        t->channels = BF_MIN(t->pitch, count - done);
-        t->copies = BF_MIN(t->pitch / t->channels, t->trials);
+        t->channels = BF_MIN(most, count - done);
+        t->copies = BF_MIN(most / t->channels, t->trials);
         round_tile(t, loss);
     }
     return BF_OK;

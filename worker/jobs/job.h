@@ -8,7 +8,7 @@
 
 /* Raise this whenever a job's result changes for the same spec. Every spec starts with it, so
  * stored results of another version are not reused, and peers compare it. */
-enum { BF_JOB_VERSION = 2 };
+enum { BF_JOB_VERSION = 3 };
 
 typedef struct {
     const bf_kernels *kernels;

@@ -1,14 +1,9 @@
 /* The job that goes through a point's layers in order, and fits each to turn the input that the
- * quantized layers before it really give into the output that the float model has there.
- *
- * Those outputs are the same for every point. So the first job on a thread tapes the rows that it
- * samples, and later ones need not run the float model. */
-#include <math.h>
-#include <string.h>
-
+ * quantized layers before it really give into the output that the float model has there. */
 #include "worker/fit/weight.h"
+#include "worker/jobs/playback.h"
 #include "worker/jobs/stash.h"
-#include "worker/jobs/work.h"
+#include "worker/jobs/targets.h"
 
 static const size_t memory_limit = (size_t)256 << 20;
 
@@ -18,15 +13,16 @@ typedef struct {
     double pull;
     bf_binding floats, quantized;
     bf_stash *stash;
-    bool taped; /* so the float frames stay empty */
-    int step;   /* being fitted */
+    bf_playback targets; /* with these, the float frames stay empty */
+    int step;            /* being fitted */
     bf_moments *moments;
 } refitting;
 
-void bf_refit_spec(const bf_subject *subject, const bf_net *net, const bf_point *point, double pull,
-                   bf_buffer *spec)
+void bf_refit_spec(const bf_subject *subject, const bf_hash *trace, const bf_net *net,
+                   const bf_point *point, double pull, bf_buffer *spec)
 {
     bf_work_spec(BF_JOB_REFIT, subject, spec);
+    bf_playback_spec(trace, spec);
     bf_pack_real(spec, pull);
     bf_point_pack(net, point, spec);
 }
@@ -35,89 +31,38 @@ static bf_status keep_block(void *user, bf_work_block *block)
 {
     refitting *r = user;
     bf_frame *frame = block->frame, *floats;
-    BF_TRY(r->taped
+    BF_TRY(r->targets.part_count
                ? bf_frame_create(frame->pool, frame->slot_count, frame->runs, &floats, r->work->err)
                : bf_frame_copy(frame, &floats, r->work->err));
     block->frame = NULL;
     return bf_stash_add(r->stash, (bf_frame_pair){floats, frame}, r->work->err);
 }
 
-/* The wanted outputs of a block's sampled rows. */
-typedef struct {
-    size_t count, channels;
-    const uint32_t *rows;
-    float *values;
-} targets;
-
-static void combine(const bf_kernels *kernels, bf_binary how, const targets *t,
-                    const bf_block *tensor)
-{
-    for (size_t i = 0; i < t->count; i++) {
-        float *row = t->values + i * t->channels;
-        const float *from = (const float *)tensor->data + t->rows[i] * t->channels;
-        kernels->binary[how](t->channels, row, 1, from, 1, row);
-    }
-}
-
-/* Where the output goes straight into a sum, it should also make up for the error of the other
- * branch. This is that branch's slot, or BF_NONE. */
-static int other_branch(const bf_step *step)
-{
-    bool straight = step->feeds_sum && !isfinite(step->low) && !isfinite(step->high);
-    return straight ? step[1].inputs[1] : BF_NONE;
-}
-
-static bf_status run_float_layer(const refitting *r, bf_frame *frame, const targets *t)
-{
-    bf_engine *engine = r->work->engine;
-    const bf_step *step = &engine->program->steps[r->step];
-    BF_TRY(bf_engine_run(engine, &r->floats, frame, r->step, r->work->err));
-    BF_TRY(bf_engine_run_unclamped(engine, &r->floats, frame, r->work->err));
-    bf_block *output = frame->slots[step->outputs[0]];
-    memset(t->values, 0, t->count * t->channels * sizeof *t->values);
-    combine(engine->kernels, BF_ADD, t, output);
-    if (other_branch(step) != BF_NONE)
-        combine(engine->kernels, BF_ADD, t, frame->slots[other_branch(step)]);
-    bf_tape_write(r->work->tape, t->values, t->count * t->channels);
-    if (isfinite(step->low) || isfinite(step->high))
-        engine->kernels->clamp(output->bytes / sizeof(float), (float *)output->data, step->low,
-                               step->high, (float *)output->data);
-    return BF_OK;
-}
-
-static bf_status observe(refitting *r, const bf_frame_pair *pair, bf_block *held[3])
+static bf_status observe(refitting *r, const bf_frame_pair *pair, bf_block *held[2])
 {
     bf_engine *engine = r->work->engine;
     bf_error *err = r->work->err;
-    const bf_step *step = &engine->program->steps[r->step];
-    size_t outputs = engine->program->slots[step->outputs[0]].elements;
+    size_t outputs = engine->program->slots[engine->program->steps[r->step].outputs[0]].elements;
     int runs = pair->quantized->runs;
     BF_TRY(bf_work_poll(r->work));
     if (!(held[0] = bf_pool_take(&engine->pool, outputs * (size_t)runs * sizeof(float))))
         return BF_NO_MEMORY(err);
-    targets t = {.channels = step->patching.groups * step->patching.columns,
-                 .values = (float *)held[0]->data};
-    t.count = bf_moments_pick(r->moments, runs, &t.rows);
-    BF_TRY(r->taped ? bf_tape_read(r->work->tape, t.values, t.count * t.channels, err)
-                    : run_float_layer(r, pair->floats, &t));
-
+    bf_targets t = {engine, r->step, bf_moments_pick(r->moments, runs), (float *)held[0]->data};
+    BF_TRY(r->targets.part_count ? bf_playback_read(&r->targets, t.values, bf_targets_count(&t))
+                                 : bf_targets_set(&t, &r->floats, pair->floats, err));
     BF_TRY(bf_engine_run(engine, &r->quantized, pair->quantized, r->step, err));
-    if (other_branch(step) != BF_NONE) {
-        BF_TRY(bf_engine_read(engine, &r->quantized, pair->quantized, other_branch(step), &held[1],
-                              err));
-        combine(engine->kernels, BF_SUB, &t, held[1]);
-    }
-    BF_TRY(bf_engine_pad(engine, &r->quantized, pair->quantized, &held[2], err));
-    bf_moments_add(r->moments, held[2]->data, t.values);
+    BF_TRY(bf_targets_adjust(&t, &r->quantized, pair->quantized, err));
+    BF_TRY(bf_engine_pad(engine, &r->quantized, pair->quantized, &held[1], err));
+    bf_moments_add(r->moments, held[1]->data, t.values);
     return BF_OK;
 }
 
 static bf_status visit(void *user, const bf_frame_pair *pair)
 {
     refitting *r = user;
-    bf_block *held[3] = {NULL};
+    bf_block *held[2] = {NULL};
     bf_status status = observe(r, pair, held);
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 2; i++)
         bf_pool_release(&r->work->engine->pool, held[i]);
     return status;
 }
@@ -151,6 +96,8 @@ static bf_status solve(const refitting *r, bf_statistics *statistics, bf_arena *
     bool integer = input_bits != BF_FLOAT_BITS;
     if (!statistics->cross)
         return correct_bias(r, layer->weight, statistics, arena, weight);
+    /* The fewer the rows for each input, the more of the solution is noise. */
+    double trust = (double)statistics->rows / (double)(statistics->rows + statistics->depth);
     bf_fit fit = {.net = work->net,
                   .kernels = work->env->kernels,
                   .site = layer->weight,
@@ -158,7 +105,7 @@ static bf_status solve(const refitting *r, bf_statistics *statistics, bf_arena *
                   .uses = statistics,
                   .least_input_scale =
                       integer ? bf_binding_rounding(&r->quantized, input).scale : 0,
-                  .pull = (float)r->pull};
+                  .pull = (float)(r->pull * trust)};
     bf_fitted fitted;
     BF_TRY(bf_fit_weight(&fit, BF_WIDTH(r->point.bits[layer->weight]), arena, &fitted, work->err));
     *weight = fitted.weight;
@@ -185,6 +132,8 @@ static bf_status refit_layer(refitting *r, bf_arena *arena)
     bf_statistics statistics;
     bf_qweight weight;
     BF_TRY(bf_moments_create(&options, work->env->kernels, &r->moments, work->err));
+    if (r->targets.part_count)
+        bf_playback_seek(&r->targets, step->index);
     BF_TRY(bf_stash_each(r->stash, visit, r, work->err));
     BF_TRY(bf_moments_finish(r->moments, arena, &statistics, work->err));
     bf_moments_free(r->moments);
@@ -203,26 +152,11 @@ static bool is_fitted(const refitting *r, const bf_step *step)
            r->point.bits[r->work->net->layers[step->index].weight] != BF_FLOAT_BITS;
 }
 
-/* The tape depends on the model, the samples, and which layers are fitted. */
-static bf_status start_tape(refitting *r)
-{
-    const bf_work *work = r->work;
-    const bf_program *program = work->engine->program;
-    bf_buffer identity = {0};
-    bf_work_spec(BF_JOB_REFIT, &work->subject, &identity);
-    for (int i = 0; i < program->step_count; i++)
-        bf_pack_int(&identity, is_fitted(r, &program->steps[i]));
-    bf_hash key = bf_hash_of(bf_buffer_span(&identity));
-    bf_status status = bf_buffer_check(&identity, work->err);
-    bf_buffer_clear(&identity);
-    r->taped = status == BF_OK && bf_tape_start(work->tape, &key, work->env->scratch_folder);
-    return status;
-}
-
 static bf_status run(refitting *r)
 {
     bf_work *work = r->work;
     const bf_program *program = work->engine->program;
+    BF_TRY(bf_playback_open(work, &r->targets));
     r->pull = bf_unpack_real(&work->spec);
     work->spec.failed |= !(r->pull > 0 && r->pull <= 1);
     BF_TRY(bf_unpack_check(&work->spec, "a refit job", work->err));
@@ -231,7 +165,6 @@ static bf_status run(refitting *r)
     BF_TRY(bf_engine_bind(work->engine, &r->point, &work->env->blobs, &work->arena, &r->quantized,
                           work->err));
     BF_TRY(bf_stash_create(memory_limit, work->env->scratch_folder, &r->stash, work->err));
-    BF_TRY(start_tape(r));
     BF_TRY(bf_work_each_block(work, keep_block, r));
 
     for (r->step = 0; r->step < program->step_count; r->step++) {
@@ -242,7 +175,6 @@ static bf_status run(refitting *r)
         bf_arena_clear(&arena);
         BF_TRY(status);
     }
-    bf_tape_finish(work->tape);
     bf_point_pack(work->net, &r->point, work->result);
     return BF_OK;
 }
@@ -253,5 +185,6 @@ bf_status bf_refit_run(bf_work *work)
     bf_status status = run(&r);
     bf_moments_free(r.moments);
     bf_stash_free(r.stash);
+    bf_playback_close(&r.targets);
     return status;
 }

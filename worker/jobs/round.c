@@ -1,25 +1,37 @@
-/* The job that rounds some weights at each of their widths. It streams the float model as far as
- * their last layer, so that covariances, which can be far larger than weights, never travel. */
+/* The jobs that round weights at some widths, and that survey a layer for them. Covariances can be
+ * far larger than weights, so most stay within the job that gathers them. */
+#include "common/base/util.h"
 #include "worker/fit/weight.h"
-#include "worker/jobs/work.h"
+#include "worker/jobs/playback.h"
 
 typedef struct {
     bf_work *work;
     bf_binding binding;
+    bf_playback inputs;
     int count;
     bf_round_request *requests;
     bf_moments **moments; /* for each step; NULL where none are wanted */
 } rounding;
 
-void bf_round_spec(const bf_subject *subject, const bf_round_request *requests, int count,
-                   bf_buffer *spec)
+void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site, bf_buffer *spec)
+{
+    bf_work_spec(BF_JOB_SURVEY, subject, spec);
+    bf_playback_spec(trace, spec);
+    bf_pack_int(spec, site);
+}
+
+void bf_round_spec(const bf_subject *subject, const bf_hash *trace,
+                   const bf_round_request *requests, int count, bf_buffer *spec)
 {
     bf_work_spec(BF_JOB_ROUND, subject, spec);
+    bf_playback_spec(trace, spec);
     bf_pack_int(spec, count);
     for (int i = 0; i < count; i++) {
         bf_pack_int(spec, requests[i].site);
         bf_pack_int(spec, (int64_t)requests[i].widths);
         bf_pack_real(spec, requests[i].least_input_scale);
+        bf_pack_int(spec, requests[i].surveyed);
+        bf_pack_hash(spec, &requests[i].survey);
     }
 }
 
@@ -33,6 +45,8 @@ static bf_status read_requests(rounding *r)
         request->site = (int)bf_unpack_int(spec, 0, r->work->net->space.weight_count - 1);
         request->widths = (bf_widths)bf_unpack_int(spec, 0, INT64_MAX) & integer;
         request->least_input_scale = (float)bf_unpack_real(spec);
+        request->surveyed = bf_unpack_int(spec, 0, 1);
+        request->survey = bf_unpack_hash(spec);
     }
     return bf_unpack_end(spec, "a rounding job", r->work->err);
 }
@@ -77,6 +91,17 @@ static bf_status watch(rounding *r, int site)
     return BF_OK;
 }
 
+/* The frame is at a watched step. */
+static bf_status observe(rounding *r, const bf_frame *frame)
+{
+    bf_block *padded;
+    BF_TRY(bf_engine_pad(r->work->engine, &r->binding, frame, &padded, r->work->err));
+    bf_moments_pick(r->moments[frame->step], frame->runs);
+    bf_moments_add(r->moments[frame->step], padded->data, NULL);
+    bf_pool_release(&r->work->engine->pool, padded);
+    return BF_OK;
+}
+
 static bf_status visit(void *user, bf_work_block *block)
 {
     rounding *r = user;
@@ -84,13 +109,56 @@ static bf_status visit(void *user, bf_work_block *block)
     for (int i = 0; i < engine->program->step_count; i++) {
         if (!r->moments[i])
             continue;
-        bf_block *padded;
         BF_TRY(bf_engine_run(engine, &r->binding, block->frame, i, r->work->err));
-        BF_TRY(bf_engine_pad(engine, &r->binding, block->frame, &padded, r->work->err));
-        bf_moments_pick(r->moments[i], block->frame->runs, NULL);
-        bf_moments_add(r->moments[i], padded->data, NULL);
-        bf_pool_release(&engine->pool, padded);
+        BF_TRY(observe(r, block->frame));
     }
+    return BF_OK;
+}
+
+static bf_status play_step(rounding *r, bf_frame *frame)
+{
+    const bf_program *program = r->work->engine->program;
+    const bf_step *step = &program->steps[frame->step];
+    bf_playback_seek(&r->inputs, step->index);
+    for (int left = r->work->subject.runs; left > 0; left -= frame->runs) {
+        frame->runs = BF_MIN(left, program->most_runs);
+        size_t count = program->slots[step->inputs[0]].elements * (size_t)frame->runs;
+        bf_block *input = bf_pool_take(frame->pool, count * sizeof(float));
+        if (!(frame->slots[step->inputs[0]] = input))
+            return BF_NO_MEMORY(r->work->err);
+        BF_TRY(bf_work_poll(r->work));
+        BF_TRY(bf_playback_read(&r->inputs, (float *)input->data, count));
+        BF_TRY(observe(r, frame));
+        bf_frame_drop(frame, step->inputs[0]);
+    }
+    return BF_OK;
+}
+
+/* Fills the moments of the watched steps. */
+static bf_status gather(rounding *r)
+{
+    bf_work *work = r->work;
+    const bf_program *program = work->engine->program;
+    if (!r->inputs.part_count) {
+        BF_TRY(bf_work_bind_calibration(work, &r->binding));
+        return bf_work_each_block(work, visit, r);
+    }
+    bf_frame *frame;
+    bf_status status = BF_OK;
+    r->binding = (bf_binding){.program = program};
+    BF_TRY(bf_frame_create(&work->engine->pool, program->slot_count, 0, &frame, work->err));
+    for (; status == BF_OK && frame->step < program->step_count; frame->step++)
+        if (r->moments[frame->step])
+            status = play_step(r, frame);
+    bf_frame_free(frame);
+    return status;
+}
+
+static bf_status finish_step(rounding *r, int step, bf_arena *arena, bf_statistics *out)
+{
+    BF_TRY(bf_moments_finish(r->moments[step], arena, out, r->work->err));
+    bf_moments_free(r->moments[step]);
+    r->moments[step] = NULL;
     return BF_OK;
 }
 
@@ -103,12 +171,13 @@ static bf_status round_site(rounding *r, const bf_round_request *request, bf_are
                   .site = request->site,
                   .least_input_scale = request->least_input_scale};
     for (int i = 0; i < program->step_count; i++) {
-        if (!r->moments[i] || !step_uses(program, i, request->site))
+        if (!step_uses(program, i, request->site) || (!r->moments[i] && !request->surveyed))
             continue;
-        bf_statistics statistics;
-        BF_TRY(bf_moments_finish(r->moments[i], arena, &statistics, work->err));
-        bf_moments_free(r->moments[i]);
-        r->moments[i] = NULL;
+        bf_statistics statistics =
+            bf_statistics_outline(program->steps[i].index, &program->steps[i].patching);
+        BF_TRY(request->surveyed ? bf_statistics_load(&work->env->blobs, &request->survey, arena,
+                                                      &statistics, work->err)
+                                 : finish_step(r, i, arena, &statistics));
         BF_APPEND(arena, fit.uses, fit.use_count, statistics, work->err);
     }
     bf_fitted fitted[BF_WIDTH_SLOTS];
@@ -121,13 +190,17 @@ static bf_status round_site(rounding *r, const bf_round_request *request, bf_are
     return BF_OK;
 }
 
-static bf_status run(rounding *r)
+static bf_status round_sites(rounding *r)
 {
+    bool watching = false;
     BF_TRY(read_requests(r));
-    BF_TRY(bf_work_bind_calibration(r->work, &r->binding));
-    for (int i = 0; i < r->count; i++)
-        BF_TRY(watch(r, r->requests[i].site));
-    BF_TRY(bf_work_each_block(r->work, visit, r));
+    for (int i = 0; i < r->count; i++) {
+        watching |= !r->requests[i].surveyed;
+        if (!r->requests[i].surveyed)
+            BF_TRY(watch(r, r->requests[i].site));
+    }
+    if (watching)
+        BF_TRY(gather(r));
     for (int i = 0; i < r->count; i++) {
         BF_TRY(bf_work_poll(r->work));
         bf_arena arena = {0};
@@ -138,14 +211,44 @@ static bf_status run(rounding *r)
     return BF_OK;
 }
 
-bf_status bf_round_run(bf_work *work)
+static bf_status survey_site(rounding *r)
+{
+    bf_work *work = r->work;
+    int site = (int)bf_unpack_int(&work->spec, 0, work->net->space.weight_count - 1);
+    BF_TRY(bf_unpack_end(&work->spec, "a survey job", work->err));
+    BF_TRY(watch(r, site));
+    BF_TRY(gather(r));
+    bf_statistics statistics = {0};
+    for (int i = 0; i < work->engine->program->step_count; i++)
+        if (r->moments[i])
+            BF_TRY(finish_step(r, i, &work->arena, &statistics));
+    bf_hash hash;
+    BF_TRY(bf_statistics_save(&statistics, &work->env->blobs, &hash, work->err));
+    bf_pack_hash(work->result, &hash);
+    return BF_OK;
+}
+
+static bf_status run(bf_work *work, bf_status (*task)(rounding *r))
 {
     int steps = work->engine->program->step_count;
     rounding r = {.work = work};
     if (!(r.moments = bf_arena_alloc(&work->arena, (size_t)steps, sizeof(bf_moments *))))
         return BF_NO_MEMORY(work->err);
-    bf_status status = run(&r);
+    bf_status status = bf_playback_open(work, &r.inputs);
+    if (status == BF_OK)
+        status = task(&r);
+    bf_playback_close(&r.inputs);
     for (int i = 0; i < steps; i++)
         bf_moments_free(r.moments[i]);
     return status;
+}
+
+bf_status bf_survey_run(bf_work *work)
+{
+    return run(work, survey_site);
+}
+
+bf_status bf_round_run(bf_work *work)
+{
+    return run(work, round_sites);
 }

@@ -3,13 +3,11 @@
 
 #include "worker/jobs/work.h"
 
-/* Of quantized weights kept for the next job. */
-static const size_t cache_bytes = (size_t)256 << 20;
-
 static bf_status (*const kinds[BF_JOB_KIND_COUNT])(bf_work *work) = {
-    [BF_JOB_PROBE] = bf_probe_run, [BF_JOB_CALIBRATE] = bf_calibrate_run,
-    [BF_JOB_ROUND] = bf_round_run, [BF_JOB_MEASURE] = bf_measure_run,
-    [BF_JOB_REFIT] = bf_refit_run,
+    [BF_JOB_PROBE] = bf_probe_run,   [BF_JOB_CALIBRATE] = bf_calibrate_run,
+    [BF_JOB_ROUND] = bf_round_run,   [BF_JOB_MEASURE] = bf_measure_run,
+    [BF_JOB_REFIT] = bf_refit_run,   [BF_JOB_TRACE] = bf_trace_run,
+    [BF_JOB_SURVEY] = bf_survey_run,
 };
 
 struct bf_runner {
@@ -17,7 +15,6 @@ struct bf_runner {
     bf_hash hash; /* of `net` */
     bf_net *net;
     bf_engine *engine;
-    bf_tape tape;
 };
 
 bf_status bf_runner_create(const bf_job_env *env, bf_runner **out, bf_error *err)
@@ -41,7 +38,6 @@ void bf_runner_free(bf_runner *runner)
     if (!runner)
         return;
     forget_net(runner);
-    bf_tape_clear(&runner->tape);
     free(runner);
 }
 
@@ -83,8 +79,6 @@ static bf_status run(bf_runner *runner, bf_work *work)
     bf_unpack_int(&work->spec, BF_JOB_VERSION, BF_JOB_VERSION);
     int64_t kind = bf_unpack_int(&work->spec, 0, BF_JOB_KIND_COUNT - 1);
     BF_TRY(bf_unpack_check(&work->spec, "a job", work->err));
-    if (kind != BF_JOB_REFIT)
-        bf_tape_clear(&runner->tape);
     if (kind != BF_JOB_PROBE)
         BF_TRY(open_subject(runner, work));
     BF_TRY(kinds[kind](work));
@@ -98,16 +92,12 @@ static void settle(bf_runner *runner)
     if (policy == BF_DELETE_FLOAT)
         forget_net(runner);
     else if (policy != BF_KEEP_ALL)
-        bf_weights_trim(runner->engine->weights, cache_bytes);
+        bf_weights_trim(runner->engine->weights, BF_KEPT_WEIGHT_BYTES);
 }
 
 bf_status bf_runner_run(bf_runner *runner, bf_span spec, bf_buffer *result, bf_error *err)
 {
-    bf_work work = {.env = &runner->env,
-                    .spec = {.rest = spec},
-                    .tape = &runner->tape,
-                    .result = result,
-                    .err = err};
+    bf_work work = {.env = &runner->env, .spec = {.rest = spec}, .result = result, .err = err};
     bf_status status = run(runner, &work);
     bf_arena_clear(&work.arena);
     if (work.engine && runner->net)

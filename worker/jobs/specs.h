@@ -6,6 +6,9 @@
 #include "common/quant/metric.h"
 #include "common/quant/point.h"
 
+/* Of quantized weights, which a thread keeps for its next job. */
+enum { BF_KEPT_WEIGHT_BYTES = 256 << 20 };
+
 /* The blobs that a job works on: a packed net, and packed shards of samples. */
 typedef struct {
     bf_hash net;
@@ -17,10 +20,34 @@ typedef struct {
 /* Streams the float model. The result is a packed bf_histogram for each activation site. */
 void bf_calibrate_spec(const bf_subject *subject, bf_buffer *spec);
 
+typedef enum {
+    BF_TRACE_INPUTS,  /* whole, for rounding */
+    BF_TRACE_TARGETS, /* on the sampled rows, for refit */
+} bf_trace_kind;
+
+typedef struct {
+    bf_trace_kind kind;
+    int layer_count;
+    const bool *layers;      /* for each of the net's, whether it is wanted */
+    int first_run, all_runs; /* where the subject lies among the fitting samples */
+} bf_trace_request;
+
+/* Keeps values of the float model. The result is the hash of an interim blob for each wanted layer.
+ *
+ * Jobs below may be given a `trace`: a blob of those hashes, [layer of the net][job]. They then
+ * need not run the float model, and their result is the same. */
+void bf_trace_spec(const bf_subject *subject, const bf_trace_request *request, bf_buffer *spec);
+
+/* Gathers the covariance for a weight that one linear layer reads, so that jobs for its widths can
+ * share it. The result is the hash of an interim blob. */
+void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site, bf_buffer *spec);
+
 typedef struct {
     int site;
     bf_widths widths;        /* integer ones */
     float least_input_scale; /* that its biases must fit with; 0 if its inputs stay float */
+    bool surveyed;
+    bf_hash survey;
 } bf_round_request;
 
 typedef struct {
@@ -32,8 +59,8 @@ typedef struct {
 /* Rounds weights, using the float model's activations. The result is a packed bf_rounded for each
  * request and each of its widths, narrowest first. It does not depend on which are asked together.
  */
-void bf_round_spec(const bf_subject *subject, const bf_round_request *requests, int count,
-                   bf_buffer *spec);
+void bf_round_spec(const bf_subject *subject, const bf_hash *trace,
+                   const bf_round_request *requests, int count, bf_buffer *spec);
 bf_rounded bf_rounded_unpack(bf_reader *in);
 
 /* Runs points and compares them with the float model. `points` is a blob written by
@@ -43,9 +70,9 @@ void bf_measure_spec(const bf_subject *subject, bf_metric metric, const bf_hash 
                      bf_buffer *spec);
 void bf_measure_points(const bf_net *net, const bf_point *const *points, int count, bf_buffer *out);
 
-/* Fits each layer anew to the quantized layers before it. Its weights go `pull` of the way to the
- * least-squares solution. The result is the packed point. */
-void bf_refit_spec(const bf_subject *subject, const bf_net *net, const bf_point *point, double pull,
-                   bf_buffer *spec);
+/* Fits each layer anew to the quantized layers before it. Its weights go up to `pull` of the way to
+ * the least-squares solution. The result is the packed point. */
+void bf_refit_spec(const bf_subject *subject, const bf_hash *trace, const bf_net *net,
+                   const bf_point *point, double pull, bf_buffer *spec);
 
 #endif

@@ -5,7 +5,6 @@
 #include "worker/engine/engine.h"
 #include "worker/jobs/job.h"
 #include "worker/jobs/specs.h"
-#include "worker/jobs/tape.h"
 
 typedef enum {
     BF_JOB_PROBE,
@@ -13,6 +12,8 @@ typedef enum {
     BF_JOB_ROUND,
     BF_JOB_MEASURE,
     BF_JOB_REFIT,
+    BF_JOB_TRACE,
+    BF_JOB_SURVEY,
     BF_JOB_KIND_COUNT
 } bf_job_kind;
 
@@ -23,7 +24,6 @@ typedef struct {
     bf_subject subject;
     const bf_net *net;
     bf_engine *engine;
-    bf_tape *tape;  /* lasts from one refit to the next */
     bf_arena arena; /* cleared when the job ends */
     bf_buffer *result;
     bf_error *err;
@@ -50,6 +50,8 @@ bf_status bf_work_each_block(bf_work *work, bf_status (*visit)(void *user, bf_wo
 
 bf_status bf_probe_run(bf_work *work);
 bf_status bf_calibrate_run(bf_work *work);
+bf_status bf_trace_run(bf_work *work);
+bf_status bf_survey_run(bf_work *work);
 bf_status bf_round_run(bf_work *work);
 bf_status bf_measure_run(bf_work *work);
 bf_status bf_refit_run(bf_work *work);

@@ -1,7 +1,6 @@
 /* What each weightMemory method makes a worker hold between jobs. */
-#include "coordinator/prepare/model.h"
-#include "coordinator/prepare/place.h"
 #include "tests/unit/folder.h"
+#include "tests/unit/worker/jobs/nets.h"
 #include "worker/jobs/job.h"
 #include "worker/jobs/specs.h"
 
@@ -21,30 +20,7 @@ static bf_status get_net(void *self, const bf_hash *hash, bf_buffer *out, bf_err
 
 static void pack_net(const bf_kernels *kernels, bf_float_weights method, bf_buffer *out)
 {
-    static const float weights[] = {1, 2, 3, 4};
-    const bf_tensor row = {BF_FLOAT, {2, {1, 2}}, NULL};
-    bf_graph *graph, *specialised;
-    int values[3];
-    ASSERT_OK(bf_graph_create(21, &graph, ERR));
-    ASSERT_OK(bf_graph_add_value(graph, "x", NULL, &values[0], ERR));
-    ASSERT_OK(bf_graph_add_value(graph, "w", &(bf_tensor){BF_FLOAT, {2, {2, 2}}, (void *)weights},
-                                 &values[1], ERR));
-    ASSERT_OK(bf_graph_add_value(graph, "y", NULL, &values[2], ERR));
-    bf_node node = {.name = "layer",
-                    .op = "MatMul",
-                    .input_count = 2,
-                    .inputs = values,
-                    .output_count = 1,
-                    .outputs = values + 2};
-    ASSERT_OK(bf_graph_add_node(graph, &node, ERR));
-    graph->values[values[0]].tensor = graph->values[values[2]].tensor = row;
-    graph->inputs = values;
-    graph->outputs = values + 2;
-    graph->input_count = graph->output_count = 1;
-    ASSERT_OK(bf_model_specialise(graph, &row.shape, kernels, NULL, &specialised, ERR));
-    bf_graph_free(graph);
-    bf_net *net;
-    ASSERT_OK(bf_net_place(specialised, 1, &(bf_place_options){0}, NULL, &net, ERR));
+    bf_net *net = dense_net(kernels);
     net->resources.float_weights = method;
     ASSERT_OK(bf_net_pack(net, out, ERR));
     bf_net_free(net);

@@ -1,0 +1,140 @@
+/* Traces and surveys only move work between jobs: results stay the same to the bit. */
+#include "common/quant/shard.h"
+#include "coordinator/store/store.h"
+#include "tests/unit/folder.h"
+#include "tests/unit/worker/jobs/nets.h"
+#include "worker/jobs/job.h"
+#include "worker/jobs/specs.h"
+
+/* Together they have more rows than a layer samples. */
+enum { SHARDS = 3, SAMPLES = 9, LAYERS = 2 };
+
+static bf_arena arena;
+static bf_store *store;
+static bf_net *net;
+static bf_runner *runner;
+static bf_hash shards[SHARDS];
+static bf_subject subject;
+
+/* These three take over `bytes` and `spec`. */
+static bf_hash put(bf_buffer *bytes)
+{
+    bf_hash hash;
+    ASSERT_OK(bf_store_put_scratch(store, bf_buffer_span(bytes), &hash, ERR));
+    bf_buffer_clear(bytes);
+    return hash;
+}
+
+static bf_span run(bf_buffer *spec)
+{
+    bf_buffer result = {0};
+    ASSERT_OK(bf_runner_run(runner, bf_buffer_span(spec), &result, ERR));
+    bf_span copy = {bf_arena_copy(&arena, result.data, result.size), result.size};
+    bf_buffer_clear(&result);
+    bf_buffer_clear(spec);
+    return copy;
+}
+
+static void expect(bf_buffer *spec, bf_span expected)
+{
+    bf_span result = run(spec);
+    ck_assert(result.size > 0 && result.size == expected.size);
+    ASSERT_SAME_BYTES(result.data, expected.data, result.size);
+}
+
+static void set_up(void)
+{
+    enter_folder();
+    ASSERT_OK(bf_store_open(test_folder, BF_STORE_SEARCH, &store, ERR));
+    bf_job_env env = {.kernels = bf_kernels_at(0), .blobs = bf_store_blobs(store)};
+    ASSERT_OK(bf_runner_create(&env, &runner, ERR));
+    net = dense_net(env.kernels);
+    bf_buffer bytes = {0};
+    bf_random random = {2};
+    for (int i = 0; i < SHARDS; i++) {
+        bf_shard shard;
+        ASSERT_OK(bf_shard_create(net, SAMPLES, 0, &arena, &shard, ERR));
+        draw_reals(&random, (size_t)SAMPLES * NET_ROWS * NET_WIDTH, shard.inputs[0]);
+        bf_shard_pack(net, &shard, &bytes);
+        shards[i] = put(&bytes);
+    }
+    ASSERT_OK(bf_net_pack(net, &bytes, ERR));
+    subject = (bf_subject){put(&bytes), SHARDS, shards, SHARDS * SAMPLES};
+}
+
+static void tear_down(void)
+{
+    bf_runner_free(runner);
+    bf_net_free(net);
+    bf_store_close(store);
+    bf_arena_clear(&arena);
+    leave_folder();
+}
+
+static bf_hash trace(bf_trace_kind kind)
+{
+    bf_hash parts[LAYERS][SHARDS];
+    bf_buffer bytes = {0};
+    for (int i = 0; i < SHARDS; i++) {
+        bf_trace_request request = {kind, LAYERS, (bool[]){true, true}, i * SAMPLES, subject.runs};
+        bf_trace_spec(&(bf_subject){subject.net, 1, shards + i, SAMPLES}, &request, &bytes);
+        bf_reader in = {.rest = run(&bytes)};
+        for (int layer = 0; layer < LAYERS; layer++)
+            parts[layer][i] = bf_unpack_hash(&in);
+    }
+    bf_buffer_append(&bytes, parts, sizeof parts);
+    return put(&bytes);
+}
+
+START_TEST(rounding_is_the_same_from_a_trace_and_from_a_survey)
+{
+    bf_round_request request = {.site = 1, .widths = BF_WIDTH(2) | BF_WIDTH(5)};
+    bf_hash inputs = trace(BF_TRACE_INPUTS);
+    bf_buffer spec = {0};
+    bf_round_spec(&subject, NULL, &request, 1, &spec);
+    bf_span expected = run(&spec);
+    bf_round_spec(&subject, &inputs, &request, 1, &spec);
+    expect(&spec, expected);
+
+    bf_survey_spec(&subject, _i ? &inputs : NULL, request.site, &spec);
+    request.survey = bf_unpack_hash(&(bf_reader){.rest = run(&spec)});
+    request.surveyed = true;
+    bf_round_spec(&subject, NULL, &request, 1, &spec);
+    expect(&spec, expected);
+
+    ck_assert(bf_store_has_interim(store, &request.survey));
+    bf_store_drop_interim(store);
+    bf_store_close(store);
+    ASSERT_OK(bf_store_open(test_folder, BF_STORE_SEARCH, &store, ERR));
+    ck_assert(!bf_store_has_interim(store, &request.survey));
+}
+END_TEST
+
+START_TEST(a_refit_is_the_same_from_a_trace)
+{
+    bf_point point;
+    bf_buffer spec = {0};
+    ASSERT_OK(bf_point_create(net, &arena, &point, ERR));
+    for (int site = 0; site < net->space.site_count; site++) {
+        point.bits[site] = 4;
+        point.grids[site] = (bf_grid){0.25F, 8};
+        if (site >= net->space.weight_count)
+            continue;
+        bf_round_spec(&subject, NULL, &(bf_round_request){.site = site, .widths = BF_WIDTH(4)}, 1,
+                      &spec);
+        point.weights[site] = bf_rounded_unpack(&(bf_reader){.rest = run(&spec)}).weight;
+    }
+    bf_hash targets = trace(BF_TRACE_TARGETS);
+    bf_refit_spec(&subject, NULL, net, &point, 0.8, &spec);
+    bf_span expected = run(&spec);
+    bf_refit_spec(&subject, &targets, net, &point, 0.8, &spec);
+    expect(&spec, expected);
+}
+END_TEST
+
+BF_SUITE(trace)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_loop_test(tests, rounding_is_the_same_from_a_trace_and_from_a_survey, 0, 2);
+    tcase_add_test(tests, a_refit_is_the_same_from_a_trace);
+}

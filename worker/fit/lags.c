@@ -1,0 +1,268 @@
+#include "worker/fit/lags.h"
+
+#include <string.h>
+
+#include "common/base/util.h"
+#include "worker/fit/products.h"
+
+enum { MOST_TAPS = 64, MOST_HELD = 64, HELD_BYTES = 8 << 20, PADDING = -1 };
+
+/* Pixels [later, later + count), each with the one as far on from `earlier`. */
+typedef struct {
+    int32_t later, earlier, count;
+} stretch;
+
+typedef struct {
+    int32_t distance; /* on the canvas */
+    uint64_t taps;    /* that see the later pixel, while another sees the earlier one */
+    size_t stretch_count, pairs;
+    stretch *stretches;
+    void *sums;              /* [later channel][earlier channel] */
+    double *later, *earlier; /* for codes, the sums of each side */
+} lag;
+
+struct bf_lags {
+    bf_arena *arena;
+    bf_products products;
+    size_t channels, taps, canvas, pixels, sums_pitch;
+    int32_t offsets[MOST_TAPS]; /* of the taps on the canvas */
+    int32_t *places;            /* for each place on the canvas, its pixel or PADDING */
+    size_t lag_count;
+    lag *lags;
+    size_t capacity, held, runs;
+    uint8_t *rows; /* [pixel][run held][pitch] */
+    int32_t zero;
+    uint8_t *left, *right; /* the same rows interleaved, for codes */
+    float *reals, *totals; /* for codes: a pixel's, and [pixel][channel] over all runs */
+};
+
+static bf_status find_pixels(bf_lags *l, const bf_patching *p, bf_arena *scratch, bf_error *err)
+{
+    uint8_t *ones, *canvas;
+    BF_ALLOC(scratch, ones, p->padding.in_count, err);
+    BF_ALLOC(scratch, canvas, p->padding.out_count, err);
+    BF_ALLOC(l->arena, l->places, l->canvas, err);
+    memset(ones, 1, p->padding.in_count);
+    bf_shuffle_codes(&p->padding, 1, ones, 0, canvas);
+    for (size_t i = 0; i < l->canvas; i++)
+        l->places[i] = canvas[i * l->channels] ? (int32_t)l->pixels++ : PADDING;
+    return BF_OK;
+}
+
+static bf_status add_pair(bf_lags *l, lag wanted, stretch pair, bf_error *err)
+{
+    size_t i = l->lag_count;
+    while (i > 0 &&
+           (l->lags[i - 1].distance != wanted.distance || l->lags[i - 1].taps != wanted.taps))
+        i--;
+    if (i == 0) {
+        BF_APPEND(l->arena, l->lags, l->lag_count, wanted, err);
+        i = l->lag_count;
+    }
+    lag *own = &l->lags[i - 1];
+    stretch *last = own->pairs++ ? &own->stretches[own->stretch_count - 1] : NULL;
+    if (last && last->later + last->count == pair.later &&
+        last->earlier + last->count == pair.earlier)
+        last->count++;
+    else
+        BF_APPEND(l->arena, own->stretches, own->stretch_count, pair, err);
+    return BF_OK;
+}
+
+/* The taps that have another `distance` before them. */
+static uint64_t taps_at(const bf_lags *l, int32_t distance)
+{
+    uint64_t taps = 0;
+    for (size_t t = 0; t < l->taps; t++)
+        for (size_t u = 0; u <= t; u++)
+            taps |= (uint64_t)(l->offsets[t] - l->offsets[u] == distance) << t;
+    return taps;
+}
+
+static bf_status add_distance(bf_lags *l, const bool *starts, int32_t distance, uint64_t taps,
+                              bf_error *err)
+{
+    for (int32_t at = distance; at < (int32_t)l->canvas; at++) {
+        stretch pair = {l->places[at], l->places[at - distance], 1};
+        lag wanted = {.distance = distance};
+        for (size_t t = 0; t < l->taps; t++)
+            if (taps >> t & 1 && at >= l->offsets[t] && starts[at - l->offsets[t]])
+                wanted.taps |= (uint64_t)1 << t;
+        if (wanted.taps && pair.later != PADDING && pair.earlier != PADDING)
+            BF_TRY(add_pair(l, wanted, pair, err));
+    }
+    return BF_OK;
+}
+
+static bf_status find_lags(bf_lags *l, const bf_patching *p, bf_arena *scratch, bf_error *err)
+{
+    bool *starts; /* of patches */
+    BF_TRY(find_pixels(l, p, scratch, err));
+    BF_ALLOC(scratch, starts, l->canvas, err);
+    for (size_t row = 0; row < p->rows; row++)
+        starts[(size_t)p->row_offsets[row] / l->channels] = true;
+    for (size_t t = 0; t < l->taps; t++)
+        l->offsets[t] = p->real_steps[t * l->channels] / (int32_t)l->channels;
+    for (size_t t = 0; t < l->taps; t++) {
+        for (size_t u = 0; u <= t; u++) {
+            int32_t distance = l->offsets[t] - l->offsets[u];
+            uint64_t taps = taps_at(l, distance);
+            if ((size_t)__builtin_ctzll(taps) == t) /* the first time at this distance */
+                BF_TRY(add_distance(l, starts, distance, taps, err));
+        }
+    }
+    return BF_OK;
+}
+
+/* Without padding, floats could have a mean so far above their spread that raw products cancel. */
+static bool pays(const bf_lags *l, size_t rows)
+{
+    size_t halves = 0;
+    for (size_t i = 0; i < l->lag_count; i++)
+        halves += l->lags[i].pairs * (l->lags[i].distance ? 2 : 1);
+    return l->pixels > 0 && l->pixels < l->canvas && l->lag_count <= l->taps * l->taps &&
+           2 * halves <= rows * l->taps * l->taps;
+}
+
+static size_t row_bytes(const bf_lags *l)
+{
+    return l->products.pitch * (l->products.coded ? 1 : sizeof(float));
+}
+
+static bf_status allocate(bf_lags *l, size_t runs, bf_error *err)
+{
+    size_t most = BF_CLAMP(HELD_BYTES / (l->pixels * row_bytes(l)), 1, MOST_HELD);
+    l->capacity = BF_CEIL_DIV(runs, BF_CEIL_DIV(runs, most));
+    l->capacity = BF_ROUND_UP(l->capacity, l->products.coded ? BF_QUAD : 1);
+    size_t bytes = l->pixels * l->capacity * row_bytes(l);
+    BF_ALLOC(l->arena, l->rows, bytes, err);
+    for (lag *own = l->lags; own < l->lags + l->lag_count; own++) {
+        if (!(own->sums = bf_arena_alloc(l->arena, l->channels * l->sums_pitch, sizeof(float))))
+            return BF_NO_MEMORY(err);
+        BF_ALLOC(l->arena, own->later, 2 * l->channels, err);
+        own->earlier = own->later + l->channels;
+    }
+    if (!l->products.coded)
+        return BF_OK;
+    BF_ALLOC(l->arena, l->left, bytes, err);
+    BF_ALLOC(l->arena, l->right, bytes, err);
+    BF_ALLOC(l->arena, l->reals, l->channels, err);
+    BF_ALLOC(l->arena, l->totals, l->pixels * l->channels, err);
+    return BF_OK;
+}
+
+bf_status bf_lags_create(const bf_patching *patching, size_t runs, const bf_rounding *codes,
+                         const bf_kernels *kernels, bf_arena *arena, bf_lags **out, bf_error *err)
+{
+    size_t channels = patching->group_stride;
+    *out = NULL;
+    if (patching->groups > 1 || channels < BF_PANEL || patching->depth <= channels ||
+        patching->depth > MOST_TAPS * channels || runs == 0)
+        return BF_OK;
+    bf_lags *l;
+    BF_ALLOC(arena, l, 1, err);
+    *l = (bf_lags){.arena = arena,
+                   .channels = channels,
+                   .taps = patching->depth / channels,
+                   .canvas = patching->padding.out_count / channels,
+                   .sums_pitch = bf_products_pitch(channels),
+                   .zero = codes ? codes->zero : 0};
+    bf_arena scratch = {0};
+    bf_status status = find_lags(l, patching, &scratch, err);
+    bf_arena_clear(&scratch);
+    if (status != BF_OK || !pays(l, patching->rows))
+        return status;
+    *out = l;
+    BF_TRY(bf_products_prepare(kernels, codes, channels, arena, &l->products, err));
+    return allocate(l, runs, err);
+}
+
+static void flush(bf_lags *l)
+{
+    const size_t size = row_bytes(l), pixel = l->capacity * size;
+    const bool coded = l->products.coded;
+    for (size_t i = 0; i < l->pixels; i++)
+        memset(l->rows + i * pixel + l->held * size, 0, (l->capacity - l->held) * size);
+    for (size_t at = 0; coded && at < l->pixels * pixel; at += BF_QUAD * size) {
+        const uint8_t *first = l->rows + at;
+        const uint8_t *const rows[] = {first, first + size, first + 2 * size, first + 3 * size};
+        l->products.kernels->interleave(l->channels, rows, l->left + at, (int8_t *)l->right + at);
+    }
+    for (const lag *own = l->lags; own < l->lags + l->lag_count; own++) {
+        for (const stretch *s = own->stretches; s < own->stretches + own->stretch_count; s++) {
+            bf_operands product = {.left = (coded ? l->left : l->rows) + (size_t)s->later * pixel,
+                                   .right =
+                                       (coded ? l->right : l->rows) + (size_t)s->earlier * pixel,
+                                   .left_columns = l->channels,
+                                   .right_columns = l->channels,
+                                   .right_pitch = l->products.pitch,
+                                   .rows = (size_t)s->count * l->capacity,
+                                   .lower = own->distance == 0,
+                                   .sums = own->sums,
+                                   .sums_pitch = l->sums_pitch};
+            bf_products_add(&l->products, &product);
+        }
+    }
+    l->held = 0;
+}
+
+void bf_lags_add(bf_lags *l, const void *padded)
+{
+    const bf_kernels *kernels = l->products.kernels;
+    const size_t size = l->channels * (l->products.coded ? 1 : sizeof(float));
+    for (size_t at = 0; at < l->canvas; at++) {
+        if (l->places[at] == PADDING)
+            continue;
+        const uint8_t *from = (const uint8_t *)padded + at * size;
+        size_t pixel = (size_t)l->places[at];
+        memcpy(l->rows + (pixel * l->capacity + l->held) * row_bytes(l), from, size);
+        if (!l->products.coded)
+            continue;
+        /* Exact, since 255 * 65,536 < 2^24. */
+        kernels->dequantize(l->channels, from, 1, l->zero, l->reals);
+        kernels->add_scaled(l->channels, l->reals, 1, l->totals + pixel * l->channels);
+    }
+    l->runs++;
+    if (++l->held == l->capacity)
+        flush(l);
+}
+
+static void add_totals(const bf_lags *l, int32_t first, int32_t count, double *sums)
+{
+    for (size_t pixel = (size_t)first; pixel < (size_t)first + (size_t)count; pixel++)
+        for (size_t c = 0; c < l->channels; c++)
+            sums[c] += l->totals[pixel * l->channels + c];
+}
+
+void bf_lags_finish(bf_lags *l)
+{
+    if (l->held)
+        flush(l);
+    for (lag *own = l->lags; l->products.coded && own < l->lags + l->lag_count; own++) {
+        for (const stretch *s = own->stretches; s < own->stretches + own->stretch_count; s++) {
+            add_totals(l, s->later, s->count, own->later);
+            add_totals(l, s->earlier, s->count, own->earlier);
+        }
+    }
+}
+
+void bf_lags_row(const bf_lags *l, size_t i, double *out)
+{
+    const size_t tap = i / l->channels, channel = i % l->channels;
+    memset(out, 0, (i + 1) * sizeof *out);
+    for (const lag *own = l->lags; own < l->lags + l->lag_count; own++) {
+        if (!(own->taps >> tap & 1))
+            continue;
+        size_t other = tap, count = own->distance ? l->channels : channel + 1;
+        while (l->offsets[tap] - l->offsets[other] != own->distance)
+            other--;
+        double *to = out + other * l->channels, pairs = (double)(own->pairs * l->runs);
+        const int32_t *whole = (const int32_t *)own->sums + channel * l->sums_pitch;
+        const float *real = (const float *)own->sums + channel * l->sums_pitch;
+        for (size_t j = 0; l->products.coded && j < count; j++)
+            to[j] +=
+                bf_products_centre(whole[j], l->zero, pairs, own->later[channel], own->earlier[j]);
+        for (size_t j = 0; !l->products.coded && j < count; j++)
+            to[j] += real[j];
+    }
+}

@@ -1,0 +1,27 @@
+/* The Gram matrix of all of a convolution's patches, from products of pixels.
+ *
+ * Neighbouring patches overlap, so the matrix holds the product of the same two pixels many times,
+ * for every pair of taps that far apart. Here each is made once, and added to the sum for its
+ * *lag*: that distance, and the pairs of taps that see it there. Padding takes no work. For 3 x 3
+ * taps this is 3 to 5 times less. */
+#ifndef BF_LAGS_H
+#define BF_LAGS_H
+
+#include "worker/engine/patching.h"
+
+typedef struct bf_lags bf_lags;
+
+/* For at most `runs` runs, of 65,536 rows in all. `codes` is NULL for floats. *out is in `arena`,
+ * or NULL where this would not halve the work. */
+bf_status bf_lags_create(const bf_patching *patching, size_t runs, const bf_rounding *codes,
+                         const bf_kernels *kernels, bf_arena *arena, bf_lags **out, bf_error *err);
+
+/* `padded` is one run's padded input. */
+void bf_lags_add(bf_lags *lags, const void *padded);
+void bf_lags_finish(bf_lags *lags);
+
+/* After finishing: out[j] is the sum over all patches of x[i] * x[j], for j <= i. Codes count from
+ * their zero point. */
+void bf_lags_row(const bf_lags *lags, size_t i, double *out);
+
+#endif

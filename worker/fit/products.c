@@ -1,0 +1,63 @@
+#include "worker/fit/products.h"
+
+#include <math.h>
+
+#include "common/base/util.h"
+
+enum { STRIP = 48 }; /* rows of a triangle computed at a time */
+
+size_t bf_products_pitch(size_t width)
+{
+    return ((BF_CEIL_DIV(width, BF_PANEL) + 1) | 1) * BF_PANEL;
+}
+
+static bf_status ramp(bf_arena *arena, size_t count, size_t step, int32_t **out, bf_error *err)
+{
+    BF_ALLOC(arena, *out, count, err);
+    for (size_t i = 0; i < count; i++)
+        (*out)[i] = (int32_t)(i * step);
+    return BF_OK;
+}
+
+bf_status bf_products_prepare(const bf_kernels *kernels, const bf_rounding *codes, size_t width,
+                              bf_arena *arena, bf_products *out, bf_error *err)
+{
+    size_t together = codes ? BF_QUAD : 1;
+    *out = (bf_products){.kernels = kernels,
+                         .coded = codes != NULL,
+                         .highest = codes ? codes->high : 0,
+                         .pitch = bf_products_pitch(width)};
+    BF_TRY(ramp(arena, width, together, &out->columns, err));
+    return ramp(arena, BF_PRODUCT_ROWS / together, together * out->pitch, &out->steps, err);
+}
+
+/* A column's step is four bytes, for codes as for floats. */
+static void add_strip(const bf_products *p, const bf_operands *of, size_t row, size_t first,
+                      size_t count)
+{
+    size_t together = p->coded ? BF_QUAD : 1, step = row / together;
+    size_t steps = BF_MIN(of->rows - row, (size_t)BF_PRODUCT_ROWS) / together;
+    bf_patches a = {(const char *)of->left + 4 * (step * p->pitch + first), count, steps,
+                    p->columns, p->steps};
+    bf_panels b = {(const char *)of->right + 4 * step * of->right_pitch,
+                   of->lower ? first + count : of->right_columns, BF_PANEL * together,
+                   of->right_pitch * together};
+    void *sums = (char *)of->sums + 4 * first * of->sums_pitch;
+    if (p->coded)
+        p->kernels->gemm_u8(&a, &b,
+                            &(bf_int_output){.kind = BF_OUTPUT_SUMS,
+                                             .c = sums,
+                                             .stride = of->sums_pitch,
+                                             .largest_pair = 2 * p->highest * -INT8_MIN});
+    else
+        p->kernels->gemm_f32(
+            &a, &b, &(bf_float_output){sums, of->sums_pitch, NULL, true, -INFINITY, INFINITY});
+}
+
+void bf_products_add(const bf_products *products, const bf_operands *product)
+{
+    for (size_t row = 0; row < product->rows; row += BF_PRODUCT_ROWS)
+        for (size_t first = 0; first < product->left_columns; first += STRIP)
+            add_strip(products, product, row, first,
+                      BF_MIN(product->left_columns - first, (size_t)STRIP));
+}

@@ -1,0 +1,46 @@
+/* Sums of products between the columns of two sets of rows, of which Gram matrices are made. */
+#ifndef BF_PRODUCTS_H
+#define BF_PRODUCTS_H
+
+#include "common/base/arena.h"
+#include "worker/kernels/kernels.h"
+
+enum { BF_PRODUCT_ROWS = 256 }; /* multiplied at a time */
+
+/* Rows `pitch` elements apart: floats, or codes that the `interleave` kernel has put in fours. */
+typedef struct {
+    const bf_kernels *kernels;
+    bool coded;
+    int32_t highest; /* code */
+    size_t pitch;
+    int32_t *columns, *steps;
+} bf_products;
+
+/* Has room for a last panel to read past the end, and is no multiple of the cache's way size. */
+size_t bf_products_pitch(size_t width);
+
+/* For rows of `width` elements. `codes` is NULL for floats. Allocates in `arena`. */
+bf_status bf_products_prepare(const bf_kernels *kernels, const bf_rounding *codes, size_t width,
+                              bf_arena *arena, bf_products *out, bf_error *err);
+
+typedef struct {
+    const void *left, *right; /* the first row's first column */
+    size_t left_columns, right_columns, right_pitch;
+    size_t rows; /* for codes a multiple of BF_QUAD */
+    bool lower;  /* only the lower triangle is wanted */
+    void *sums;  /* int32 for codes, else float */
+    size_t sums_pitch;
+} bf_operands;
+
+/* sums[i][j] gains left[i] * right[j] for each row. */
+void bf_products_add(const bf_products *products, const bf_operands *product);
+
+/* Interleaving takes 128 off the right side's codes. From such a sum over `count` rows, this gives
+ * the sum of products of the codes less `zero`, whose own sums are `left` and `right`. */
+static inline double bf_products_centre(int32_t sum, double zero, double count, double left,
+                                        double right)
+{
+    return sum + (128 - zero) * (left + zero * count) - zero * right;
+}
+
+#endif

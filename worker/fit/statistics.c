@@ -1,0 +1,77 @@
+#include "worker/fit/statistics.h"
+
+#include <string.h>
+
+#include "common/base/util.h"
+#include "common/wire/pack.h"
+
+enum { BLOCK = 16 };
+
+bf_statistics bf_statistics_outline(int layer, const bf_patching *patching)
+{
+    return (bf_statistics){.layer = layer,
+                           .groups = patching->groups,
+                           .depth = patching->depth,
+                           .columns = patching->columns};
+}
+
+void bf_statistics_mirror(float *matrix, size_t size, const int32_t *order)
+{
+    for (size_t first = 0; first < size; first += BLOCK) {
+        const float *rows[BLOCK];
+        size_t end = BF_MIN(first + BLOCK, size);
+        for (size_t i = first; i < end; i++)
+            rows[i - first] = matrix + (order ? (size_t)order[i] : i) * size;
+        for (size_t j = 0; j < end; j++) {
+            float *to = matrix + (order ? (size_t)order[j] : j) * size;
+            for (size_t i = BF_MAX(first, j + 1); i < end; i++)
+                to[i] = rows[i - first][j];
+        }
+    }
+}
+
+bf_status bf_statistics_save(const bf_statistics *s, const bf_blobs *blobs, bf_hash *hash,
+                             bf_error *err)
+{
+    bf_buffer out = {0};
+    bf_interim_start(&out);
+    bf_pack_int(&out, (int64_t)s->rows);
+    bf_pack_bytes(&out, s->mean, s->groups * s->depth * sizeof *s->mean);
+    bf_pack_int(&out, s->covariance != NULL);
+    for (size_t i = 0; s->covariance && i < s->groups * s->depth; i++)
+        bf_pack_bytes(&out, s->covariance + i * s->depth, (i % s->depth + 1) * sizeof(float));
+    bf_status status = bf_buffer_check(&out, err);
+    if (status == BF_OK)
+        status = blobs->put(blobs->self, bf_buffer_span(&out), hash, err);
+    bf_buffer_clear(&out);
+    return status;
+}
+
+static bf_status unpack(bf_span bytes, bf_arena *arena, bf_statistics *s, bf_error *err)
+{
+    bf_reader in = {.rest = bf_interim_contents(bytes)};
+    s->rows = (size_t)bf_unpack_int(&in, 0, INT32_MAX);
+    s->mean = bf_unpack_array(&in, arena, s->groups * s->depth, sizeof *s->mean);
+    if (bf_unpack_int(&in, 0, 1))
+        BF_ALLOC(arena, s->covariance, s->groups * s->depth * s->depth, err);
+    for (size_t i = 0; s->covariance && i < s->groups * s->depth && !in.failed; i++) {
+        bf_span row = bf_unpack_bytes(&in);
+        in.failed |= row.size != (i % s->depth + 1) * sizeof(float);
+        if (!in.failed)
+            memcpy(s->covariance + i * s->depth, row.data, row.size);
+    }
+    for (size_t g = 0; s->covariance && g < s->groups; g++)
+        bf_statistics_mirror(s->covariance + g * s->depth * s->depth, s->depth, NULL);
+    return bf_unpack_end(&in, "a layer's covariance", err);
+}
+
+bf_status bf_statistics_load(const bf_blobs *blobs, const bf_hash *hash, bf_arena *arena,
+                             bf_statistics *statistics, bf_error *err)
+{
+    bf_buffer bytes = {0};
+    bf_status status = blobs->get(blobs->self, hash, &bytes, err);
+    if (status == BF_OK)
+        status = unpack(bf_buffer_span(&bytes), arena, statistics, err);
+    bf_buffer_clear(&bytes);
+    return status;
+}

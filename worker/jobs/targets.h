@@ -1,0 +1,26 @@
+/* What refit wants a layer to put out on its sampled rows: the float model's output. Where that
+ * goes straight into a sum, the layer should also make up for the error of the other branch. */
+#ifndef BF_TARGETS_H
+#define BF_TARGETS_H
+
+#include "worker/engine/engine.h"
+#include "worker/fit/picker.h"
+
+typedef struct {
+    bf_engine *engine;
+    int step;
+    const bf_picker *picker;
+    float *values; /* [picked row][channel] */
+} bf_targets;
+
+size_t bf_targets_count(const bf_targets *targets);
+
+/* Runs the float model's frame past the step, and sets the values. */
+bf_status bf_targets_set(const bf_targets *targets, const bf_binding *floats, bf_frame *frame,
+                         bf_error *err);
+
+/* Takes off the other branch, if there is one, as a quantized frame at the step has it. */
+bf_status bf_targets_adjust(const bf_targets *targets, const bf_binding *quantized,
+                            const bf_frame *frame, bf_error *err);
+
+#endif

@@ -1,0 +1,118 @@
+/* The job that runs the float model on some of the samples, and keeps what many later jobs would
+ * each have to run it for. */
+#include <limits.h>
+
+#include "worker/jobs/targets.h"
+#include "worker/jobs/work.h"
+
+typedef struct {
+    bool wanted;
+    bf_picker picker;
+    bf_buffer values;
+} track;
+
+typedef struct {
+    bf_work *work;
+    bf_trace_kind kind;
+    bf_binding floats;
+    track *tracks; /* for each layer */
+} tracing;
+
+void bf_trace_spec(const bf_subject *subject, const bf_trace_request *request, bf_buffer *spec)
+{
+    bf_work_spec(BF_JOB_TRACE, subject, spec);
+    bf_pack_int(spec, request->kind);
+    bf_pack_int(spec, request->all_runs);
+    bf_pack_int(spec, request->first_run);
+    for (int i = 0; i < request->layer_count; i++)
+        bf_pack_int(spec, request->layers[i]);
+}
+
+static track *track_of(const tracing *t, int step)
+{
+    const bf_step *own = &t->work->engine->program->steps[step];
+    return own->kind == BF_STEP_LINEAR && t->tracks[own->index].wanted ? &t->tracks[own->index]
+                                                                       : NULL;
+}
+
+static bf_status start(tracing *t)
+{
+    bf_work *work = t->work;
+    const bf_program *program = work->engine->program;
+    t->kind = (bf_trace_kind)bf_unpack_int(&work->spec, BF_TRACE_INPUTS, BF_TRACE_TARGETS);
+    int all_runs = (int)bf_unpack_int(&work->spec, 0, INT_MAX);
+    int first_run = (int)bf_unpack_int(&work->spec, 0, all_runs);
+    for (track *own = t->tracks; own < t->tracks + work->net->layer_count; own++) {
+        own->wanted = bf_unpack_int(&work->spec, 0, 1);
+        bf_interim_start(&own->values);
+    }
+    BF_TRY(bf_unpack_end(&work->spec, "a tracing job", work->err));
+    if (t->kind == BF_TRACE_INPUTS)
+        return bf_work_bind_calibration(work, &t->floats);
+    for (int i = 0; i < program->step_count; i++) {
+        track *own = track_of(t, i);
+        if (!own)
+            continue;
+        BF_TRY(bf_picker_start(program->steps[i].index, &program->steps[i].patching,
+                               (size_t)all_runs, &work->arena, &own->picker, work->err));
+        bf_picker_advance(&own->picker, first_run);
+    }
+    return bf_engine_bind(work->engine, NULL, NULL, &work->arena, &t->floats, work->err);
+}
+
+static bf_status keep_input(tracing *t, int step, bf_frame *frame, track *own)
+{
+    bf_engine *engine = t->work->engine;
+    BF_TRY(bf_engine_run(engine, &t->floats, frame, step, t->work->err));
+    const bf_block *input = frame->slots[engine->program->steps[step].inputs[0]];
+    bf_buffer_append(&own->values, input->data, input->bytes);
+    return BF_OK;
+}
+
+static bf_status keep_targets(tracing *t, int step, bf_frame *frame, track *own)
+{
+    bf_targets targets = {t->work->engine, step, &own->picker, NULL};
+    bf_picker_advance(&own->picker, frame->runs);
+    targets.values = bf_buffer_extend(&own->values, bf_targets_count(&targets) * sizeof(float));
+    BF_TRY(bf_buffer_check(&own->values, t->work->err));
+    return bf_targets_set(&targets, &t->floats, frame, t->work->err);
+}
+
+static bf_status visit(void *user, bf_work_block *block)
+{
+    tracing *t = user;
+    for (int i = 0; i < t->work->engine->program->step_count; i++) {
+        track *own = track_of(t, i);
+        if (own)
+            BF_TRY(
+                (t->kind == BF_TRACE_INPUTS ? keep_input : keep_targets)(t, i, block->frame, own));
+    }
+    return BF_OK;
+}
+
+static bf_status run(tracing *t)
+{
+    bf_work *work = t->work;
+    const bf_blobs *blobs = &work->env->blobs;
+    BF_TRY(start(t));
+    BF_TRY(bf_work_each_block(work, visit, t));
+    for (track *own = t->tracks; own < t->tracks + work->net->layer_count; own++) {
+        if (!own->wanted)
+            continue;
+        bf_hash hash;
+        BF_TRY(bf_buffer_check(&own->values, work->err));
+        BF_TRY(blobs->put(blobs->self, bf_buffer_span(&own->values), &hash, work->err));
+        bf_pack_hash(work->result, &hash);
+    }
+    return BF_OK;
+}
+
+bf_status bf_trace_run(bf_work *work)
+{
+    tracing t = {.work = work};
+    BF_ALLOC(&work->arena, t.tracks, work->net->layer_count, work->err);
+    bf_status status = run(&t);
+    for (int i = 0; i < work->net->layer_count; i++)
+        bf_buffer_clear(&t.tracks[i].values);
+    return status;
+}
