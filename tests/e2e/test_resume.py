@@ -63,9 +63,9 @@ def test_a_trace_outlives_a_crash_and_is_made_again_if_damaged(cluster, damaged)
 
 def test_a_dear_layer_is_rounded_a_width_a_job_from_a_covariance_made_when_needed(tmp_path):
     rng = np.random.default_rng(0)
-    weights = {"w": rng.normal(0, 0.1, (2304, 144)).astype(np.float32)}
+    weights = {"w": rng.normal(0, 0.1, (2304, 168)).astype(np.float32)}
     node = helper.make_node("MatMul", ["x", "w"], ["y"], "dense")
-    model = save_model(tmp_path / "m.onnx", [node], {"x": ["n", 2304]}, {"y": ["n", 144]}, weights)
+    model = save_model(tmp_path / "m.onnx", [node], {"x": ["n", 2304]}, {"y": ["n", 168]}, weights)
     np.save(tmp_path / "data.npy", rng.normal(size=(60, 2304)).astype(np.float32))
     run = tmp_path / "run"
 
@@ -76,7 +76,7 @@ def test_a_dear_layer_is_rounded_a_width_a_job_from_a_covariance_made_when_neede
         return counts, (run / "frontier.json").read_bytes()
 
     counts, frontier = search()
-    assert counts == (1, 7)
+    assert counts == (1, 6)
     assert search() == ((0, 0), frontier)
     with closing(sqlite3.connect(run / "store.sqlite")) as store, store:
         first = "SELECT substr(jobs, 1, 32) FROM batches WHERE stage = 'rounding weights'"
