@@ -203,9 +203,9 @@ void bf_dtype_convert(size_t count, bf_dtype from, const void *in, bf_dtype to, 
         return;
     if (from == to) {
         memmove(out, in, count * types[from].size);
-    } else if (from == BF_UINT8 && to == BF_FLOAT) { /* every pixel of image data comes this way */
+    } else if (from == BF_UINT8 && to == BF_DOUBLE) { /* every pixel of image data comes this way */
         for (size_t i = 0; i < count; i++)
-            ((float *)out)[i] = ((const uint8_t *)in)[i];
+            ((double *)out)[i] = ((const uint8_t *)in)[i];
     } else if (bf_dtype_is_float(from) || bf_dtype_is_float(to)) {
         for (size_t i = 0; i < count; i++)
             store_real(to, out, i, load_real(from, in, i));

@@ -53,13 +53,18 @@ static bf_status plan_axis(int size, int64_t resized, int kept, bf_arena *arena,
     return BF_OK;
 }
 
-/* `from` is the first of the pixel's sources, which lie `stride` bytes apart. */
-static uint8_t blend(const taps *pixel, const uint8_t *from, size_t stride)
+/* Makes a line of the result from the lines of `from`, which are `length` bytes each. Whole lines
+ * at a time, so that the loops vectorise. */
+static inline void blend(const taps *pixel, const uint8_t *restrict from, size_t length,
+                         int32_t *restrict sums, uint8_t *restrict to)
 {
-    int32_t sum = 1 << (FRACTION_BITS - 1);
-    for (int i = 0; i < pixel->count; i++)
-        sum += pixel->weights[i] * from[(size_t)i * stride];
-    return (uint8_t)BF_MIN(BF_MAX(sum, 0) >> FRACTION_BITS, UINT8_MAX);
+    for (size_t j = 0; j < length; j++)
+        sums[j] = 1 << (FRACTION_BITS - 1);
+    for (int i = 0; i < pixel->count; i++, from += length)
+        for (size_t j = 0; j < length; j++)
+            sums[j] += pixel->weights[i] * from[j];
+    for (size_t j = 0; j < length; j++)
+        to[j] = (uint8_t)BF_MIN(BF_MAX(sums[j], 0) >> FRACTION_BITS, UINT8_MAX);
 }
 
 bf_status bf_image_resize_crop(const bf_image *image, int64_t height, int64_t width,
@@ -72,17 +77,23 @@ bf_status bf_image_resize_crop(const bf_image *image, int64_t height, int64_t wi
     size_t channels = (size_t)image->channels, line = (size_t)out->width * channels;
 
     uint8_t *narrowed;
+    int32_t *sums;
     BF_ALLOC(arena, narrowed, (size_t)(bottom - top) * line, err);
-    uint8_t *to = narrowed;
+    BF_ALLOC(arena, sums, line, err);
     for (int y = top; y < bottom; y++) {
         const uint8_t *row = image->pixels + (size_t)y * (size_t)image->width * channels;
-        for (int x = 0; x < out->width; x++)
-            for (size_t c = 0; c < channels; c++)
-                *to++ = blend(&columns[x], row + (size_t)columns[x].first * channels + c, channels);
+        uint8_t *to = narrowed + (size_t)(y - top) * line;
+        for (int x = 0; x < out->width; x++, to += channels) {
+            const uint8_t *from = row + (size_t)columns[x].first * channels;
+            int32_t few[3];
+            if (channels == BF_COUNT(few)) /* a constant, for the usual case */
+                blend(&columns[x], from, BF_COUNT(few), few, to);
+            else
+                blend(&columns[x], from, channels, sums, to);
+        }
     }
-    to = out->pixels;
     for (int y = 0; y < out->height; y++)
-        for (size_t i = 0; i < line; i++)
-            *to++ = blend(&rows[y], narrowed + (size_t)(rows[y].first - top) * line + i, line);
+        blend(&rows[y], narrowed + (size_t)(rows[y].first - top) * line, line, sums,
+              out->pixels + (size_t)y * line);
     return BF_OK;
 }

@@ -32,6 +32,7 @@ from clusters import (
     unpack,
     wait_until,
 )
+from exported import instruction_sets
 from support import WORKER, bitfront
 
 pytest_plugins = ["clusters"]
@@ -42,13 +43,6 @@ MEGABYTES = 150  # far less than the hostile peers below ask for
 
 def run_worker(*words):
     return subprocess.run([WORKER, *map(str, words)], capture_output=True, text=True, timeout=60)
-
-
-def available_isas(cluster):
-    words = ["--connect", cluster.address, "--secret-file", cluster.secret]
-    words += ["--cache", cluster.folder / "cache", "--idle-timeout", "0.001s"]
-    names = ["scalar", "avx2", "avx512", "neon"]
-    return [name for name in names if run_worker(*words, "--isa", name).returncode != 2]
 
 
 def status(cluster, *options, **checks):
@@ -83,7 +77,7 @@ class Impostor:
 
 @pytest.mark.parametrize("count", [1, 2, 8])
 def test_any_number_of_workers_with_mixed_instruction_sets(cluster, count):
-    isas = available_isas(cluster)
+    isas = instruction_sets()
     search = cluster.search()
     relay = Relay(cluster, "--isa", isas[-1], "--once")
     stages = cluster.problem.stages
