@@ -26,7 +26,7 @@ BF_INLINE __m256i two_of_four(const int8_t *quads, size_t which)
 
 BF_INLINE void load_usual_taps(const int8_t *packed, usual_taps *out)
 {
-    UNROLLED (i, 2 * TAP_PAIRS) {
+    UNROLLED (i, (size_t)2 * TAP_PAIRS) {
         const size_t pair = i / 2, half = i % 2;
         const int8_t *from = packed + (pair / 2 * 4 + half * 2) * VECTOR_BYTES;
         bytes w = (bytes)_mm256_packus_epi32(two_of_four(from, pair % 2),

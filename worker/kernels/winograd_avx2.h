@@ -20,9 +20,14 @@ enum {
     FEWEST_TILES = 12, /* that repay transforming the weights */
     TILES_AT_ONCE = 4,
     CACHED_TILES = 16,
+    LEAST_BLOCK = 64, /* tiles, unless they are all */
     MOST_TILES = 256,
-    BLOCK_BYTES = 160 << 10, /* of transformed input, unless that is under 64 tiles */
+    BLOCK_BYTES = 160 << 10, /* of transformed input, within those two limits */
+    POINT_VECTORS = CACHED_TILES * MOST_VECTORS + MOST_CHANNELS + 2 +
+                    LEAST_BLOCK * MOST_CHANNELS / HALVES + 2, /* products, weights and inputs */
 };
+
+_Static_assert(POINTS *POINT_VECTORS *VECTOR_BYTES <= BF_SCRATCH_BYTES, "the deepest layer fits");
 
 typedef int16_t halves __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -108,7 +113,7 @@ static __attribute__((noinline)) void transform_weights(const tile_block *block,
     const size_t tap = quads * b.step_stride;
     halves *to = block->weights;
     for (const char *step = b.b; step < b.b + tap; step += b.step_stride) {
-        UNROLLED (k, 2 * MOST_VECTORS) {
+        UNROLLED (k, (size_t)2 * MOST_VECTORS) {
             halves across[3][SIDE];
             UNROLLED (y, 3) {
                 halves w[3];
@@ -230,7 +235,8 @@ static bool winograd(const bf_images *a, const bf_panels *b, const bf_int_output
         a->height < 2 || a->width < 2 || tiles < FEWEST_TILES || out->kind == BF_OUTPUT_SUMS)
         return false;
     const size_t vectors = a->channels / HALVES;
-    const size_t most = BF_CLAMP(BLOCK_BYTES / (POINTS * VECTOR_BYTES) / vectors, 64, MOST_TILES);
+    const size_t most =
+        BF_CLAMP(BLOCK_BYTES / (POINTS * VECTOR_BYTES) / vectors, LEAST_BLOCK, MOST_TILES);
     const size_t size = BF_ROUND_UP(BF_CEIL_DIV(tiles, BF_CEIL_DIV(tiles, most)), TILES_AT_ONCE);
     tile_block block = {.a = a,
                         .input_pitch = size * vectors + 2,
