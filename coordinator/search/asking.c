@@ -49,6 +49,12 @@ static bf_status forget_if_dropped(bf_searching *s, const bf_job *job)
     return status != BF_OK || whole ? status : bf_store_forget_result(s->in->store, &key, s->err);
 }
 
+static bf_status ignore(void *user, size_t job, bf_span result, bf_error *err)
+{
+    (void)user, (void)job, (void)result, (void)err;
+    return BF_OK;
+}
+
 /* Afterwards the supply is at hand, unless time ran out. */
 static bf_status restock(bf_searching *s, bf_supply *supply, double share)
 {
@@ -57,16 +63,10 @@ static bf_status restock(bf_searching *s, bf_supply *supply, double share)
         BF_TRY(forget_if_dropped(s, &supply->jobs.jobs[i]));
     BF_TRY(count_unfinished(s, &supply->jobs, &unfinished));
     if (unfinished) {
-        BF_TRY(bf_supply_run(s, supply, share, NULL, NULL));
+        BF_TRY(bf_jobs_run(s, supply->stage, &supply->jobs, share, ignore, NULL));
         BF_TRY(count_unfinished(s, &supply->jobs, &unfinished));
     }
     supply->at_hand = unfinished == 0;
-    return BF_OK;
-}
-
-static bf_status ignore(void *user, size_t job, bf_span result, bf_error *err)
-{
-    (void)user, (void)job, (void)result, (void)err;
     return BF_OK;
 }
 
@@ -76,7 +76,7 @@ bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share,
 {
     size_t before, after;
     BF_TRY(count_unfinished(s, &supply->jobs, &before));
-    BF_TRY(bf_jobs_run(s, supply->stage, &supply->jobs, share, collect ? collect : ignore, user));
+    BF_TRY(bf_jobs_run(s, supply->stage, &supply->jobs, share, collect, user));
     BF_TRY(count_unfinished(s, &supply->jobs, &after));
     supply->at_hand = before == supply->jobs.count && after == 0;
     return BF_OK;

@@ -89,7 +89,7 @@ bf_status bf_jobs_run(bf_searching *s, const char *stage, const bf_jobs *jobs, d
                       bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
                       void *user);
 
-/* Runs a supply's jobs. `collect` may be NULL. */
+/* Runs a supply's jobs. */
 bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share,
                         bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
                         void *user);

@@ -161,7 +161,8 @@ static bf_status run(refitting *r)
     work->spec.failed |= !(r->pull > 0 && r->pull <= 1);
     BF_TRY(bf_unpack_check(&work->spec, "a refit job", work->err));
     BF_TRY(bf_point_unpack(work->net, work->spec.rest, &work->arena, &r->point, work->err));
-    BF_TRY(bf_engine_bind(work->engine, NULL, NULL, &work->arena, &r->floats, work->err));
+    if (!r->targets.part_count)
+        BF_TRY(bf_engine_bind(work->engine, NULL, NULL, &work->arena, &r->floats, work->err));
     BF_TRY(bf_engine_bind(work->engine, &r->point, &work->env->blobs, &work->arena, &r->quantized,
                           work->err));
     BF_TRY(bf_stash_create(memory_limit, work->env->scratch_folder, &r->stash, work->err));
