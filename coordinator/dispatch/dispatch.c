@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/wire/pack.h"
 #include "coordinator/dispatch/hub.h"
 #include "worker/client/client.h"
 #include "worker/client/cpus.h"
@@ -11,6 +12,8 @@
 static const double DEFAULT_LEASE_SECONDS = 30, SHORTEST_LEASE_SECONDS = 0.5,
                     LONGEST_LEASE_SECONDS = 86400;
 static const double WAKE_SECONDS = 0.1; /* to notice an interrupt or the deadline */
+
+enum { SHARING_VERSION = 1 };
 
 struct bf_dispatch {
     bf_hub hub;
@@ -70,6 +73,22 @@ static void *run_client(void *argument)
     return NULL;
 }
 
+/* Like the trace, this only serves to replay the search on more cores. */
+static bf_status note_effort(void *store, bf_span spec, bf_effort effort, bf_error *err)
+{
+    bf_hash job = bf_hash_of(spec);
+    bf_buffer record = {0};
+    bf_pack_int(&record, SHARING_VERSION);
+    bf_pack_real(&record, effort.shared);
+    bf_pack_real(&record, effort.span);
+    bf_status status = bf_buffer_check(&record, err);
+    if (status == BF_OK)
+        status =
+            bf_store_set(store, "sharing", bf_hash_format(&job).text, bf_buffer_span(&record), err);
+    bf_buffer_clear(&record);
+    return status;
+}
+
 static bf_status start_client(bf_dispatch *dispatch, bf_error *err)
 {
     const bf_dispatch_options *options = &dispatch->hub.options;
@@ -81,6 +100,8 @@ static bf_status start_client(bf_dispatch *dispatch, bf_error *err)
         .threads = options->threads,
         .scratch_folder = bf_store_folder(options->store),
         .store = &dispatch->blobs,
+        .note_effort = note_effort,
+        .user = options->store,
         .once = true,
     };
     BF_TRY(bf_client_create(&client, &dispatch->client, err));

@@ -1,73 +1,18 @@
 """What TCP workers cost, how fast jobs are dispatched, and how a recorded search would scale."""
 
 import argparse
-import heapq
 import json
 import shlex
 import socket
-import sqlite3
 import statistics
 import subprocess
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
 
-HASH_BYTES = 32
-CORES = [8, 64, 256]
-
-
-@dataclass
-class Batch:
-    stage: str
-    serial: float  # the coordinator's own seconds before the batch
-    jobs: list[float]
-
-    def work(self) -> float:
-        return self.serial + sum(self.jobs)
-
-    def wall(self, cores: int) -> float:
-        """Jobs start in order, each on the first core to be free, as the coordinator has them."""
-        ends = [0.0] * cores
-        for seconds in self.jobs:
-            heapq.heapreplace(ends, ends[0] + seconds)
-        return self.serial + max(ends)
-
-
-def recorded_batches(run: Path) -> list[Batch]:
-    """The latest search as if from nothing: each job counts once, where it was first asked for."""
-    address = (run / "store.sqlite").resolve().as_uri() + "?mode=ro"
-    with closing(sqlite3.connect(address, uri=True)) as store:
-        seconds = dict(store.execute("SELECT job, seconds FROM results"))
-        rows = store.execute("SELECT stage, serial_seconds, jobs FROM batches ORDER BY number")
-        batches = []
-        for stage, serial, keys in rows:
-            jobs = [keys[i : i + HASH_BYTES] for i in range(0, len(keys), HASH_BYTES)]
-            batches.append(Batch(stage, serial, [seconds.pop(j) for j in jobs if j in seconds]))
-    return batches
-
-
-def project(run: Path) -> None:
-    batches = recorded_batches(run)
-    stages = defaultdict(list)
-    for batch in batches:
-        stages[batch.stage].append(batch)
-    print("\nProjection, not a measurement: recorded job times replayed with each batch a barrier.")
-    print("It leaves out the network, and what a worker does once, such as loading the model.")
-    heading = ["jobs", "work s", "serial s", "longest s", *(f"{n} cores s" for n in CORES)]
-    print(f"{'stage':30}" + "".join(f"{title:>13}" for title in heading))
-    for stage, members in [*stages.items(), ("all", batches)]:
-        jobs = [seconds for batch in members for seconds in batch.jobs]
-        figures = [sum(jobs), sum(batch.serial for batch in members), max(jobs, default=0)]
-        figures += [sum(batch.wall(cores) for batch in members) for cores in CORES]
-        print(f"{stage:30}{len(jobs):13}" + "".join(f"{figure:13.2f}" for figure in figures))
-    work = sum(batch.work() for batch in batches)
-    for cores in CORES:
-        speedup = work / sum(batch.wall(cores) for batch in batches)
-        print(f"projected efficiency at {cores} cores: {speedup / cores:.0%} ({speedup:.1f} times)")
+from replay import project
 
 
 class Bench:

@@ -5,6 +5,7 @@
 
 #include <signal.h>
 
+#include "common/base/crew.h"
 #include "common/wire/blobs.h"
 #include "common/wire/keys.h"
 #include "worker/client/cache.h"
@@ -24,6 +25,9 @@ typedef struct {
      * those that come over the connection. */
     const bf_blobs *store;
     bf_cache *cache;
+    /* Told of each finished job that had loops to share, on its thread. May be NULL. */
+    bf_status (*note_effort)(void *user, bf_span spec, bf_effort effort, bf_error *err);
+    void *user;
     bool once;           /* return when a run ends, rather than wait for the next */
     double idle_seconds; /* return after so long without a job; 0 for never */
     const bf_log *log;

@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "common/base/clock.h"
-
 void bf_slots_post(bf_client *client, const bf_message *message)
 {
     bf_outbox_add(&client->outbox, message);
@@ -42,9 +40,13 @@ static void work(bf_slot *slot)
 
     bf_buffer result = {0};
     bf_error error = {""};
-    double start = bf_clock_now();
+    slot->shift = bf_shift_begin(client->crew);
     done.status = run_job(slot, &result, &done, &error);
-    done.seconds = bf_clock_now() - start;
+    bf_effort effort = bf_shift_end(&slot->shift);
+    done.seconds = effort.work;
+    if (done.status == BF_OK && effort.shared > 0 && client->options.note_effort)
+        done.status = client->options.note_effort(client->options.user, bf_buffer_span(&slot->spec),
+                                                  effort, &error);
     if (done.status != BF_OK) {
         done.bytes = (bf_span){(const uint8_t *)error.message, strlen(error.message)};
         done.size = (int64_t)done.bytes.size;
@@ -83,6 +85,7 @@ static bf_status start_slot(bf_client *client, bf_slot *slot, bf_error *err)
         .blobs = bf_transfer_blobs(slot),
         .cancelled = is_cancelled,
         .user = slot,
+        .shift = &slot->shift,
         .scratch_folder = client->options.scratch_folder,
     };
     BF_TRY(bf_runner_create(&env, &slot->runner, err));
@@ -96,6 +99,7 @@ static bf_status start_slot(bf_client *client, bf_slot *slot, bf_error *err)
 
 bf_status bf_slots_start(bf_client *client, bf_error *err)
 {
+    BF_TRY(bf_crew_create(client->options.threads, &client->crew, err));
     client->slots = calloc((size_t)client->options.threads, sizeof *client->slots);
     if (!client->slots)
         return BF_NO_MEMORY(err);
@@ -118,6 +122,7 @@ void bf_slots_stop(bf_client *client)
         bf_buffer_clear(&slot->spec);
     }
     free(client->slots);
+    bf_crew_free(client->crew);
 }
 
 bf_slot *bf_slots_find(bf_client *client, int64_t ticket)

@@ -24,6 +24,7 @@ typedef struct {
     pthread_t thread;
     pthread_cond_t assigned;
     bf_runner *runner;
+    bf_shift shift;
     int64_t ticket; /* 0 while idle */
     atomic_bool cancelled;
     bf_buffer spec;
@@ -38,6 +39,7 @@ struct bf_client {
     int wake_fd; /* tells the connection's thread to look at the outbox */
     int slot_count;
     bf_slot *slots;
+    bf_crew *crew;
 
     pthread_mutex_t mutex; /* guards the rest, and each slot's ticket and download */
     pthread_cond_t

@@ -2,6 +2,7 @@
 #ifndef BF_ENGINE_H
 #define BF_ENGINE_H
 
+#include "common/base/crew.h"
 #include "common/quant/shard.h"
 #include "worker/engine/binding.h"
 #include "worker/engine/frame.h"
@@ -11,7 +12,8 @@ typedef struct {
     bf_program *program;
     bf_weights *weights;
     bf_pool pool;
-    void *scratch; /* for kernels */
+    void *scratch;   /* for kernels */
+    bf_shift *shift; /* of that thread, if its owner sets one */
 } bf_engine;
 
 /* `net` must outlive *out, which the caller owns and frees after all its frames. */

@@ -1,6 +1,24 @@
 /* The LINEAR step: integer where its input and weights are, and float otherwise. */
 #include "worker/engine/steps.h"
 
+enum { SHARED_ROWS = 384 }; /* in a piece of a float product */
+
+typedef struct {
+    const bf_kernels *kernels;
+    bf_patches patches;
+    bf_panels panels;
+    bf_float_output out;
+} float_product;
+
+static void multiply_rows(void *user, size_t first, size_t end)
+{
+    float_product part = *(const float_product *)user;
+    part.patches.rows += first;
+    part.patches.row_count = end - first;
+    part.out.c += first * part.out.stride;
+    part.kernels->gemm_f32(&part.patches, &part.panels, &part.out);
+}
+
 static bf_status run_float(bf_stepping *s, const bf_bound_layer *layer)
 {
     const bf_step *step = s->step;
@@ -22,7 +40,10 @@ static bf_status run_float(bf_stepping *s, const bf_bound_layer *layer)
         patches.a = (const float *)padded + g * p->group_stride;
         out.c = (float *)data + g * p->columns;
         out.bias = layer->bias + g * p->columns;
-        s->engine->kernels->gemm_f32(&patches, &panels, &out);
+        float_product all = {s->engine->kernels, patches, panels, out};
+        double cost = (double)(patches.row_count * p->depth * p->columns);
+        bf_shift_share(s->engine->shift,
+                       &(bf_loop){patches.row_count, SHARED_ROWS, cost, multiply_rows, &all});
     }
     return bf_step_quantize(s, step->outputs[0]);
 }

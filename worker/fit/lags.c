@@ -114,14 +114,20 @@ static bf_status find_lags(bf_lags *l, const bf_patching *p, bf_arena *scratch, 
     return BF_OK;
 }
 
-/* Without padding, floats could have a mean so far above their spread that raw products cancel. */
-static bool pays(const bf_lags *l, size_t rows)
+/* A run's work, in half products of two pixels. */
+static size_t halves_of(const bf_lags *l)
 {
     size_t halves = 0;
     for (size_t i = 0; i < l->lag_count; i++)
         halves += l->lags[i].pairs * (l->lags[i].distance ? 2 : 1);
+    return halves;
+}
+
+/* Without padding, floats could have a mean so far above their spread that raw products cancel. */
+static bool pays(const bf_lags *l, size_t rows)
+{
     return l->pixels > 0 && l->pixels < l->canvas && l->lag_count <= l->taps * l->taps &&
-           2 * halves <= rows * l->taps * l->taps;
+           2 * halves_of(l) <= rows * l->taps * l->taps;
 }
 
 static size_t row_bytes(const bf_lags *l)
@@ -177,22 +183,29 @@ bf_status bf_lags_create(const bf_patching *patching, size_t runs, const bf_roun
     return allocate(l, runs, err);
 }
 
-static void flush(bf_lags *l)
+/* Blanks the runs that are missing from each pixel, and interleaves the codes. */
+static void prepare_pixels(const bf_lags *l)
 {
     const size_t size = row_bytes(l), pixel = l->capacity * size;
-    const bool coded = l->products.coded;
     for (size_t i = 0; i < l->pixels; i++)
         memset(l->rows + i * pixel + l->held * size, 0, (l->capacity - l->held) * size);
-    for (size_t at = 0; coded && at < l->pixels * pixel; at += BF_QUAD * size) {
-        const uint8_t *first = l->rows + at;
-        const uint8_t *const rows[] = {first, first + size, first + 2 * size, first + 3 * size};
+    for (size_t at = 0; l->products.coded && at < l->pixels * pixel; at += BF_QUAD * size) {
+        const uint8_t *top = l->rows + at;
+        const uint8_t *const rows[] = {top, top + size, top + 2 * size, top + 3 * size};
         l->products.kernels->interleave(l->channels, rows, l->left + at, (int8_t *)l->right + at);
     }
-    for (const lag *own = l->lags; own < l->lags + l->lag_count; own++) {
+}
+
+static void multiply_lags(void *user, size_t first, size_t end)
+{
+    const bf_lags *l = user;
+    const size_t pixel = l->capacity * row_bytes(l);
+    const uint8_t *left = l->products.coded ? l->left : l->rows;
+    const uint8_t *right = l->products.coded ? l->right : l->rows;
+    for (const lag *own = l->lags + first; own < l->lags + end; own++) {
         for (const stretch *s = own->stretches; s < own->stretches + own->stretch_count; s++) {
-            bf_operands product = {.left = (coded ? l->left : l->rows) + (size_t)s->later * pixel,
-                                   .right =
-                                       (coded ? l->right : l->rows) + (size_t)s->earlier * pixel,
+            bf_operands product = {.left = left + (size_t)s->later * pixel,
+                                   .right = right + (size_t)s->earlier * pixel,
                                    .left_columns = l->channels,
                                    .right_columns = l->channels,
                                    .right_pitch = l->products.pitch,
@@ -200,13 +213,21 @@ static void flush(bf_lags *l)
                                    .lower = own->distance == 0,
                                    .sums = own->sums,
                                    .sums_pitch = l->sums_pitch};
-            bf_products_add(&l->products, &product);
+            bf_products_add(&l->products, &product, NULL);
         }
     }
+}
+
+static void flush(bf_lags *l, bf_shift *shift)
+{
+    double products = (double)halves_of(l) / 2 * (double)(l->capacity * l->channels * l->channels);
+    double cost = bf_products_cost(&l->products, products);
+    prepare_pixels(l);
+    bf_shift_share(shift, &(bf_loop){l->lag_count, 1, cost, multiply_lags, l});
     l->held = 0;
 }
 
-void bf_lags_add(bf_lags *l, const void *padded)
+void bf_lags_add(bf_lags *l, const void *padded, bf_shift *shift)
 {
     const bf_kernels *kernels = l->products.kernels;
     const size_t size = l->channels * (l->products.coded ? 1 : sizeof(float));
@@ -224,7 +245,7 @@ void bf_lags_add(bf_lags *l, const void *padded)
     }
     l->runs++;
     if (++l->held == l->capacity)
-        flush(l);
+        flush(l, shift);
 }
 
 static void add_totals(const bf_lags *l, int32_t first, int32_t count, double *sums)
@@ -234,10 +255,10 @@ static void add_totals(const bf_lags *l, int32_t first, int32_t count, double *s
             sums[c] += l->totals[pixel * l->channels + c];
 }
 
-void bf_lags_finish(bf_lags *l)
+void bf_lags_finish(bf_lags *l, bf_shift *shift)
 {
     if (l->held)
-        flush(l);
+        flush(l, shift);
     for (lag *own = l->lags; l->products.coded && own < l->lags + l->lag_count; own++) {
         for (const stretch *s = own->stretches; s < own->stretches + own->stretch_count; s++) {
             add_totals(l, s->later, s->count, own->later);

@@ -7,6 +7,7 @@
 #ifndef BF_LAGS_H
 #define BF_LAGS_H
 
+#include "common/base/crew.h"
 #include "worker/engine/patching.h"
 
 typedef struct bf_lags bf_lags;
@@ -16,9 +17,9 @@ typedef struct bf_lags bf_lags;
 bf_status bf_lags_create(const bf_patching *patching, size_t runs, const bf_rounding *codes,
                          const bf_kernels *kernels, bf_arena *arena, bf_lags **out, bf_error *err);
 
-/* `padded` is one run's padded input. */
-void bf_lags_add(bf_lags *lags, const void *padded);
-void bf_lags_finish(bf_lags *lags);
+/* `padded` is one run's padded input. `shift` may be NULL. */
+void bf_lags_add(bf_lags *lags, const void *padded, bf_shift *shift);
+void bf_lags_finish(bf_lags *lags, bf_shift *shift);
 
 /* After finishing: out[j] is the sum over all patches of x[i] * x[j], for j <= i. Codes count from
  * their zero point. */

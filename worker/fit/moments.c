@@ -8,7 +8,7 @@
 #include "worker/fit/lags.h"
 #include "worker/fit/products.h"
 
-enum { CHUNK = BF_PRODUCT_ROWS };
+enum { CHUNK = BF_PRODUCT_ROWS, FINISHED_ROWS = 32 };
 
 struct bf_moments {
     bf_arena arena;
@@ -25,7 +25,7 @@ struct bf_moments {
     float *x, *y, *x_origin, *y_origin, *partial;
     uint8_t *codes, *left;
     int8_t *right;
-    double *x_sums, *y_sums, *row;
+    double *x_sums, *y_sums;
     void *gram;    /* int32 for codes, else float */
     bf_lags *lags; /* in its place, where every row is sampled and they overlap */
     float *cross;
@@ -35,7 +35,6 @@ static bf_status allocate_gram(bf_moments *m, bf_error *err)
 {
     const bf_moments_options *o = &m->options;
     bf_arena *arena = &m->arena;
-    BF_ALLOC(arena, m->row, o->patching->depth, err);
     if (m->picker.wanted == m->picker.total)
         BF_TRY(bf_lags_create(o->patching, o->runs, o->codes, m->kernels, arena, &m->lags, err));
     if (m->lags)
@@ -137,7 +136,7 @@ static void add_group(const bf_moments *m, size_t group)
         product.right_pitch = m->target_pitch;
         product.sums = m->cross + start * m->cross_pitch;
         product.sums_pitch = m->cross_pitch;
-        bf_products_add(&m->of_reals, &product);
+        bf_products_add(&m->of_reals, &product, m->options.shift);
     }
     if (!m->gram)
         return;
@@ -151,7 +150,7 @@ static void add_group(const bf_moments *m, size_t group)
         product.right = m->right + BF_QUAD * start;
         product.rows = BF_ROUND_UP(m->held, BF_QUAD);
     }
-    bf_products_add(m->codes ? &m->of_codes : &m->of_reals, &product);
+    bf_products_add(m->codes ? &m->of_codes : &m->of_reals, &product, m->options.shift);
 }
 
 static void flush(bf_moments *m)
@@ -217,7 +216,7 @@ static bool add_run(bf_moments *m, const void *padded, size_t run, const float *
     if ((!m->codes && !all_finite(m, count, own)) ||
         (targets && !all_finite(m, p->rows * m->channels, targets)))
         return false;
-    bf_lags_add(m->lags, own);
+    bf_lags_add(m->lags, own, m->options.shift);
     return true;
 }
 
@@ -250,38 +249,68 @@ static void sum_row(const bf_moments *m, size_t start, size_t i, double *out)
             out[j] = ((const float *)m->gram)[at + j];
 }
 
-/* Rows go to their places first, and columns last, which keeps the writes near each other. */
-static void finish_covariance(const bf_moments *m, size_t group, double share, bf_statistics *out)
+typedef struct {
+    const bf_moments *m;
+    const bf_statistics *out;
+    double share; /* of one row in a mean */
+    size_t start; /* of the group */
+} finishing;
+
+static void place_rows(void *user, size_t first, size_t end)
 {
-    const int32_t *order = m->options.patching->order;
-    const size_t depth = out->depth, start = group * depth;
-    const double *sums = m->x_sums + start, unit = share * m->grid.scale * m->grid.scale;
-    float *covariance = out->covariance + start * depth;
-    for (size_t i = 0; i < depth; i++) {
-        float *row = covariance + (size_t)order[i] * depth;
-        const double mean = sums[i] * share;
-        sum_row(m, start, i, m->row);
+    const finishing *f = user;
+    const bf_moments *m = f->m;
+    const double *sums = m->x_sums + f->start, unit = f->share * m->grid.scale * m->grid.scale;
+    double products[BF_DEEPEST_COVARIANCE];
+    for (size_t i = first; i < end; i++) {
+        size_t place = f->start + (size_t)m->options.patching->order[i];
+        float *row = f->out->covariance + place * f->out->depth;
+        const double mean = sums[i] * f->share;
+        sum_row(m, f->start, i, products);
         for (size_t j = 0; j <= i; j++)
-            row[j] = (float)((m->row[j] - mean * sums[j]) * unit);
-    }
-    bf_statistics_mirror(covariance, depth, order);
-    for (float *row = covariance; row < covariance + depth * depth; row += depth) {
-        memcpy(m->partial, row, depth * sizeof *row);
-        for (size_t j = 0; j < depth; j++)
-            row[order[j]] = m->partial[j];
+            row[j] = (float)((products[j] - mean * sums[j]) * unit);
     }
 }
 
-static void finish_cross(const bf_moments *m, double share, bf_statistics *out)
+static void place_columns(void *user, size_t first, size_t end)
 {
+    const finishing *f = user;
+    const int32_t *order = f->m->options.patching->order;
+    const size_t depth = f->out->depth;
+    float before[BF_DEEPEST_COVARIANCE];
+    for (size_t i = first; i < end; i++) {
+        float *row = f->out->covariance + (f->start + i) * depth;
+        memcpy(before, row, depth * sizeof *row);
+        for (size_t j = 0; j < depth; j++)
+            row[order[j]] = before[j];
+    }
+}
+
+/* Rows go to their places first, and columns last, which keeps the writes near each other. */
+static void finish_covariance(finishing *f)
+{
+    const bf_moments_options *o = &f->m->options;
+    const size_t depth = f->out->depth;
+    const double cost = BF_ELEMENT_COST * (double)(depth * depth);
+    bf_shift_share(o->shift, &(bf_loop){depth, FINISHED_ROWS, cost, place_rows, f});
+    bf_statistics_mirror(f->out->covariance + f->start * depth, depth, o->patching->order,
+                         o->shift);
+    bf_shift_share(o->shift, &(bf_loop){depth, FINISHED_ROWS, cost, place_columns, f});
+}
+
+static void finish_cross(void *user, size_t first, size_t end)
+{
+    const finishing *f = user;
+    const bf_moments *m = f->m;
     const int32_t *order = m->options.patching->order;
-    for (size_t channel = 0; channel < m->channels; channel++) {
-        size_t start = channel / out->columns * out->depth, column = channel % out->columns;
-        for (size_t i = 0; i < out->depth; i++) {
+    const size_t depth = f->out->depth, columns = f->out->columns;
+    for (size_t channel = first; channel < end; channel++) {
+        size_t start = channel / columns * depth, column = channel % columns;
+        for (size_t i = 0; i < depth; i++) {
             double centred = m->cross[(start + i) * m->cross_pitch + column] -
-                             m->x_sums[start + i] * m->y_sums[channel] * share;
-            out->cross[channel * out->depth + (size_t)order[i]] =
-                (float)(centred * share * m->grid.scale);
+                             m->x_sums[start + i] * m->y_sums[channel] * f->share;
+            f->out->cross[channel * depth + (size_t)order[i]] =
+                (float)(centred * f->share * m->grid.scale);
         }
     }
 }
@@ -292,7 +321,7 @@ bf_status bf_moments_finish(bf_moments *m, bf_arena *arena, bf_statistics *out, 
     if (m->held)
         flush(m);
     if (m->lags)
-        bf_lags_finish(m->lags);
+        bf_lags_finish(m->lags, m->options.shift);
     *out = bf_statistics_outline(m->options.layer, p);
     out->rows = m->count;
     BF_ALLOC(arena, out->mean, m->width, err);
@@ -309,11 +338,14 @@ bf_status bf_moments_finish(bf_moments *m, bf_arena *arena, bf_statistics *out, 
     if (!m->options.covariance)
         return BF_OK;
     BF_ALLOC(arena, out->covariance, m->width * p->depth, err);
-    for (size_t g = 0; g < p->groups; g++)
-        finish_covariance(m, g, share, out);
+    finishing f = {m, out, share, 0};
+    for (; f.start < m->width; f.start += p->depth)
+        finish_covariance(&f);
     if (m->cross) {
         BF_ALLOC(arena, out->cross, m->channels * p->depth, err);
-        finish_cross(m, share, out);
+        double cost = BF_ELEMENT_COST * (double)(m->channels * p->depth);
+        bf_shift_share(m->options.shift,
+                       &(bf_loop){m->channels, FINISHED_ROWS, cost, finish_cross, &f});
     }
     return BF_OK;
 }

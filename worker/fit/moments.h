@@ -16,6 +16,7 @@ typedef struct {
     size_t runs;              /* that will be added in all */
     const bf_rounding *codes; /* NULL when the input is float */
     bool covariance, targets;
+    bf_shift *shift; /* may be NULL */
 } bf_moments_options;
 
 typedef struct bf_moments bf_moments;

@@ -1,6 +1,7 @@
 #include "worker/fit/objective.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +9,8 @@
 
 /* Products take BLOCK rows by CACHED_STEPS at a time, which stay in the cache. */
 enum { BLOCK = 96, SMALL_BLOCK = 12, CACHED_STEPS = 256, ATTEMPTS = 8 };
+
+enum { SHARED_COLUMNS = 192, SHARED_ROWS = 32 }; /* in a piece of a loop */
 
 typedef struct {
     float variance;
@@ -33,6 +36,21 @@ static void accumulate(const bf_objective *o, const bf_patches *a, const float *
     }
 }
 
+typedef struct {
+    const bf_objective *objective;
+    bf_patches weighted;
+    const float *finished;
+    float *rows;
+} elimination;
+
+static void eliminate_columns(void *user, size_t first, size_t end)
+{
+    const elimination *e = user;
+    const size_t pitch = e->objective->pitch;
+    accumulate(e->objective, &e->weighted, e->finished + first, pitch, end - first, e->rows + first,
+               pitch);
+}
+
 /* Takes what the finished rows [from, first) account for off `rows` rows from `first`. */
 static void eliminate(const bf_objective *o, size_t first, size_t rows, size_t from,
                       float *weighted, const int32_t *weighted_steps)
@@ -41,9 +59,13 @@ static void eliminate(const bf_objective *o, size_t first, size_t rows, size_t f
         for (size_t i = 0; i < rows; i++)
             weighted[(k - from) * BLOCK + i] =
                 -o->pivots[k] * o->feedback[k * o->pitch + first + i];
-    accumulate(o, &(bf_patches){weighted, rows, first - from, o->along, weighted_steps},
-               o->feedback + from * o->pitch + first, o->pitch, o->depth - first,
-               o->feedback + first * o->pitch + first, o->pitch);
+    elimination e = {o,
+                     {weighted, rows, first - from, o->along, weighted_steps},
+                     o->feedback + from * o->pitch + first,
+                     o->feedback + first * o->pitch + first};
+    size_t columns = o->depth - first;
+    double cost = (double)(rows * (first - from) * columns);
+    bf_shift_share(o->shift, &(bf_loop){columns, SHARED_COLUMNS, cost, eliminate_columns, &e});
 }
 
 /* Turns the upper triangle of `feedback` from H into F, a block of rows at a time. `weighted` has
@@ -73,11 +95,18 @@ static bool factor(bf_objective *o, float *weighted, const int32_t *weighted_ste
     return true;
 }
 
-static void load(bf_objective *o, const float *covariance)
+typedef struct {
+    const bf_objective *objective;
+    const float *covariance;
+} loading;
+
+static void load_rows(void *user, size_t first, size_t end)
 {
+    const loading *l = user;
+    const bf_objective *o = l->objective;
     float shrink = (float)(1 / o->unit);
-    for (size_t i = 0; i < o->depth; i++) {
-        const float *from = covariance + (size_t)o->order[i] * o->depth;
+    for (size_t i = first; i < end; i++) {
+        const float *from = l->covariance + (size_t)o->order[i] * o->depth;
         float *row = o->feedback + i * o->pitch, *coupling = o->coupling + i * o->pitch;
         for (size_t j = 0; j < o->depth; j++)
             row[j] = from[o->order[j]] * shrink;
@@ -106,8 +135,10 @@ static bf_status decompose(bf_objective *o, const float *covariance, bf_arena *a
     qsort(ranks, o->depth, sizeof *ranks, by_variance);
     for (size_t i = 0; i < o->depth; i++)
         o->order[i] = ranks[i].input;
+    const double cost = BF_ELEMENT_COST * (double)(o->depth * o->depth);
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        load(o, covariance);
+        bf_shift_share(o->shift, &(bf_loop){o->depth, SHARED_ROWS, cost, load_rows,
+                                            &(loading){o, covariance}});
         if (factor(o, weighted, weighted_steps))
             return BF_OK;
         o->damping *= 4;
@@ -117,10 +148,11 @@ static bf_status decompose(bf_objective *o, const float *covariance, bf_arena *a
 }
 
 bf_status bf_objective_create(const float *covariance, size_t depth, double damping,
-                              const bf_kernels *kernels, bf_arena *arena, bf_objective *out,
-                              bf_error *err)
+                              const bf_kernels *kernels, bf_shift *shift, bf_arena *arena,
+                              bf_objective *out, bf_error *err)
 {
     *out = (bf_objective){.kernels = kernels,
+                          .shift = shift,
                           .depth = depth,
                           .pitch = bf_objective_pitch(depth),
                           .unit = covariance ? 0 : 1,
@@ -217,30 +249,46 @@ static void substitute(void *user, size_t i, const float *carry)
     kernels->binary[BF_SUB](s->columns, row, 1, carry, 1, row);
 }
 
+typedef struct {
+    const bf_objective *objective;
+    const float *cross;
+    float *rows;
+    atomic_bool out_of_memory;
+} regression;
+
+static void regress_rows(void *user, size_t first, size_t end)
+{
+    regression *r = user;
+    const bf_objective *o = r->objective;
+    const size_t pitch = bf_objective_pitch(end - first);
+    float *values = calloc(o->depth * pitch, sizeof *values);
+    if (!values) {
+        r->out_of_memory = true;
+        return;
+    }
+    substitution s = {o, values, end - first, pitch, false};
+    for (size_t c = 0; c < s.columns; c++) {
+        for (size_t i = 0; i < o->depth; i++) {
+            size_t at = (first + c) * o->depth + (size_t)o->order[i];
+            values[i * pitch + c] = (float)(r->cross[at] / o->unit) + o->damping * r->rows[at];
+        }
+    }
+    bf_objective_sweep(o, BF_SWEEP_FORWARD, values, s.columns, pitch, substitute, &s);
+    s.backward = true;
+    bf_objective_sweep(o, BF_SWEEP_FEEDBACK, values, s.columns, pitch, substitute, &s);
+    for (size_t c = 0; c < s.columns; c++)
+        for (size_t i = 0; i < o->depth; i++)
+            r->rows[(first + c) * o->depth + (size_t)o->order[i]] = values[i * pitch + c];
+    free(values);
+}
+
 bf_status bf_objective_regress(const bf_objective *o, const float *cross, size_t count, float *rows,
                                bf_error *err)
 {
     if (!o->feedback)
         return BF_OK;
-    size_t most = BF_MIN(count, (size_t)BF_MOST_COLUMNS), pitch = bf_objective_pitch(most);
-    float *values = calloc(o->depth * pitch, sizeof *values);
-    if (!values)
-        return BF_NO_MEMORY(err);
-    for (size_t first = 0; first < count; first += most) {
-        substitution s = {o, values, BF_MIN(most, count - first), pitch, false};
-        for (size_t c = 0; c < s.columns; c++) {
-            for (size_t i = 0; i < o->depth; i++) {
-                size_t at = (first + c) * o->depth + (size_t)o->order[i];
-                values[i * pitch + c] = (float)(cross[at] / o->unit) + o->damping * rows[at];
-            }
-        }
-        bf_objective_sweep(o, BF_SWEEP_FORWARD, values, s.columns, pitch, substitute, &s);
-        s.backward = true;
-        bf_objective_sweep(o, BF_SWEEP_FEEDBACK, values, s.columns, pitch, substitute, &s);
-        for (size_t c = 0; c < s.columns; c++)
-            for (size_t i = 0; i < o->depth; i++)
-                rows[(first + c) * o->depth + (size_t)o->order[i]] = values[i * pitch + c];
-    }
-    free(values);
-    return BF_OK;
+    regression r = {o, cross, rows, false};
+    double cost = (double)(count * o->depth * o->depth);
+    bf_shift_share(o->shift, &(bf_loop){count, BF_MOST_COLUMNS, cost, regress_rows, &r});
+    return r.out_of_memory ? BF_NO_MEMORY(err) : BF_OK;
 }

@@ -8,6 +8,7 @@
 #define BF_OBJECTIVE_H
 
 #include "common/base/arena.h"
+#include "common/base/crew.h"
 #include "worker/kernels/kernels.h"
 
 enum { BF_MOST_COLUMNS = 128 }; /* swept together */
@@ -15,6 +16,7 @@ enum { BF_MOST_COLUMNS = 128 }; /* swept together */
 /* Inputs are in order of rising variance, and H is scaled to a mean diagonal of about 1. */
 typedef struct {
     const bf_kernels *kernels;
+    bf_shift *shift; /* may be NULL */
     size_t depth, pitch;
     int32_t *order;        /* for each position, the input */
     double unit;           /* what H was divided by */
@@ -29,8 +31,8 @@ typedef struct {
 /* `covariance` is [depth][depth], or NULL for plain squared error. `damping` is a share of its mean
  * diagonal, and is raised if rounding errors leave H indefinite. Allocates in `arena`. */
 bf_status bf_objective_create(const float *covariance, size_t depth, double damping,
-                              const bf_kernels *kernels, bf_arena *arena, bf_objective *out,
-                              bf_error *err);
+                              const bf_kernels *kernels, bf_shift *shift, bf_arena *arena,
+                              bf_objective *out, bf_error *err);
 
 typedef enum {
     BF_SWEEP_FEEDBACK, /* last to first: carry[i] is the sum over j > i of F[i][j] values[j] */

@@ -54,10 +54,35 @@ static void add_strip(const bf_products *p, const bf_operands *of, size_t row, s
             &a, &b, &(bf_float_output){sums, of->sums_pitch, NULL, true, -INFINITY, INFINITY});
 }
 
-void bf_products_add(const bf_products *products, const bf_operands *product)
+double bf_products_cost(const bf_products *products, double multiplications)
 {
-    for (size_t row = 0; row < product->rows; row += BF_PRODUCT_ROWS)
-        for (size_t first = 0; first < product->left_columns; first += STRIP)
-            add_strip(products, product, row, first,
-                      BF_MIN(product->left_columns - first, (size_t)STRIP));
+    return products->coded ? multiplications / BF_QUAD : multiplications;
+}
+
+typedef struct {
+    const bf_products *products;
+    const bf_operands *of;
+    size_t row;
+} adding;
+
+/* From the last strip back, since a triangle's are longest there. */
+static void add_strips(void *user, size_t from, size_t end)
+{
+    const adding *a = user;
+    const size_t columns = a->of->left_columns;
+    for (size_t i = from; i < end; i++) {
+        size_t first = (BF_CEIL_DIV(columns, STRIP) - 1 - i) * STRIP;
+        add_strip(a->products, a->of, a->row, first, BF_MIN(columns - first, (size_t)STRIP));
+    }
+}
+
+void bf_products_add(const bf_products *products, const bf_operands *product, bf_shift *shift)
+{
+    const size_t left = product->left_columns;
+    const size_t sums = left * (product->lower ? left / 2 : product->right_columns);
+    for (adding a = {products, product, 0}; a.row < product->rows; a.row += BF_PRODUCT_ROWS) {
+        size_t rows = BF_MIN(product->rows - a.row, (size_t)BF_PRODUCT_ROWS);
+        double cost = bf_products_cost(products, (double)(rows * sums));
+        bf_shift_share(shift, &(bf_loop){BF_CEIL_DIV(left, STRIP), 1, cost, add_strips, &a});
+    }
 }

@@ -3,6 +3,7 @@
 #define BF_PRODUCTS_H
 
 #include "common/base/arena.h"
+#include "common/base/crew.h"
 #include "worker/kernels/kernels.h"
 
 enum { BF_PRODUCT_ROWS = 256 }; /* multiplied at a time */
@@ -32,8 +33,11 @@ typedef struct {
     size_t sums_pitch;
 } bf_operands;
 
-/* sums[i][j] gains left[i] * right[j] for each row. */
-void bf_products_add(const bf_products *products, const bf_operands *product);
+/* sums[i][j] gains left[i] * right[j] for each row. `shift` may be NULL. */
+void bf_products_add(const bf_products *products, const bf_operands *product, bf_shift *shift);
+
+/* As a bf_loop counts it. */
+double bf_products_cost(const bf_products *products, double multiplications);
 
 /* Interleaving takes 128 off the right side's codes. From such a sum over `count` rows, this gives
  * the sum of products of the codes less `zero`, whose own sums are `left` and `right`. */

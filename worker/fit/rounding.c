@@ -1,6 +1,8 @@
 #include "worker/fit/rounding.h"
 
 #include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/util.h"
@@ -167,7 +169,8 @@ static void store(const tile *t)
     }
 }
 
-static void round_tile(tile *t, double *loss)
+/* `losses` has an item for each of the tile's channels. */
+static void round_tile(tile *t, float *losses)
 {
     const bf_codes *codes = &t->task->codes;
     float reach = (codes->most_factor - codes->least_factor) / 2;
@@ -185,43 +188,70 @@ static void round_tile(tile *t, double *loss)
     memcpy(t->factors, t->best_factors, sizeof t->factors);
     set_grids(t);
     round_all(t, BF_SWEEP_FEEDBACK);
-    for (size_t c = 0; c < t->channels; c++)
-        *loss += t->losses[c] * t->objective->unit;
+    memcpy(losses, t->losses, t->channels * sizeof *losses);
     polish(t);
     store(t);
 }
 
-static bf_status round_tiles(tile *t, bf_arena *arena, double *loss, bf_error *err)
+static bf_status allocate(tile *t, bf_arena *arena)
 {
-    size_t depth = t->objective->depth, count = t->task->count;
-    t->trials = BF_CLAMP(TRIAL_BUDGET / depth, LEAST_TRIALS, MOST_TRIALS);
-    size_t most = BF_MIN(count * t->trials, (size_t)BF_MOST_COLUMNS);
-    t->pitch = bf_objective_pitch(most);
-    BF_ALLOC(arena, t->weights, 3 * (depth + t->groups) * t->pitch, err);
-    BF_ALLOC(arena, t->ranges, t->groups * BF_MIN(count, most), err);
-    t->codes = t->weights + depth * t->pitch;
-    t->errors = t->codes + depth * t->pitch;
-    t->scales = t->errors + depth * t->pitch;
+    /* Apart, they are small enough for malloc to keep their pages for the next tile. */
+    size_t size = t->objective->depth * t->pitch;
+    BF_ALLOC(arena, t->weights, size, NULL);
+    BF_ALLOC(arena, t->codes, size, NULL);
+    BF_ALLOC(arena, t->errors, size, NULL);
+    BF_ALLOC(arena, t->scales, 3 * t->groups * t->pitch, NULL);
+    BF_ALLOC(arena, t->ranges, t->groups * t->channels, NULL);
     t->low = t->scales + t->groups * t->pitch;
     t->high = t->low + t->groups * t->pitch;
-    for (size_t done = 0; done < count; done += t->channels) {
-        t->first = t->task->first + done;
-        t->channels = BF_MIN(most, count - done);
-        t->copies = BF_MIN(most / t->channels, t->trials);
-        round_tile(t, loss);
-    }
     return BF_OK;
+}
+
+typedef struct {
+    const bf_rounding_task *task;
+    bf_qweight *out;
+    size_t trials;
+    float *losses; /* for each of the task's channels */
+    atomic_bool out_of_memory;
+} tiling;
+
+static void round_channels(void *user, size_t first, size_t end)
+{
+    tiling *all = user;
+    tile t = {.task = all->task,
+              .objective = all->task->objective,
+              .out = all->out,
+              .groups = (size_t)bf_qweight_groups(all->out),
+              .trials = all->trials,
+              .first = all->task->first + first,
+              .channels = end - first,
+              .copies = BF_MIN(BF_MOST_COLUMNS / (end - first), all->trials)};
+    t.pitch = bf_objective_pitch(t.channels * t.copies);
+    bf_arena arena = {0};
+    if (allocate(&t, &arena) == BF_OK)
+        round_tile(&t, all->losses + first);
+    else
+        all->out_of_memory = true;
+    bf_arena_clear(&arena);
 }
 
 bf_status bf_rounding_run(const bf_rounding_task *task, bf_qweight *out, double *loss,
                           bf_error *err)
 {
-    tile t = {.task = task,
-              .objective = task->objective,
-              .out = out,
-              .groups = (size_t)bf_qweight_groups(out)};
-    bf_arena arena = {0};
-    bf_status status = round_tiles(&t, &arena, loss, err);
-    bf_arena_clear(&arena);
-    return status;
+    const bf_objective *objective = task->objective;
+    const size_t depth = objective->depth;
+    tiling all = {.task = task,
+                  .out = out,
+                  .trials = BF_CLAMP(TRIAL_BUDGET / depth, LEAST_TRIALS, MOST_TRIALS),
+                  .losses = calloc(task->count, sizeof *all.losses)};
+    if (!all.losses)
+        return BF_NO_MEMORY(err);
+    double cost = (double)(task->count * all.trials * depth) *
+                  (BF_ELEMENT_COST + (objective->feedback ? (double)depth : 0));
+    bf_shift_share(objective->shift,
+                   &(bf_loop){task->count, BF_MOST_COLUMNS, cost, round_channels, &all});
+    for (size_t c = 0; c < task->count; c++)
+        *loss += all.losses[c] * objective->unit;
+    free(all.losses);
+    return all.out_of_memory ? BF_NO_MEMORY(err) : BF_OK;
 }

@@ -15,19 +15,34 @@ bf_statistics bf_statistics_outline(int layer, const bf_patching *patching)
                            .columns = patching->columns};
 }
 
-void bf_statistics_mirror(float *matrix, size_t size, const int32_t *order)
+typedef struct {
+    float *matrix;
+    size_t size;
+    const int32_t *order;
+} mirroring;
+
+static float *row_of(const mirroring *m, size_t i)
 {
-    for (size_t first = 0; first < size; first += BLOCK) {
-        const float *rows[BLOCK];
-        size_t end = BF_MIN(first + BLOCK, size);
-        for (size_t i = first; i < end; i++)
-            rows[i - first] = matrix + (order ? (size_t)order[i] : i) * size;
-        for (size_t j = 0; j < end; j++) {
-            float *to = matrix + (order ? (size_t)order[j] : j) * size;
-            for (size_t i = BF_MAX(first, j + 1); i < end; i++)
-                to[i] = rows[i - first][j];
-        }
+    return m->matrix + (m->order ? (size_t)m->order[i] : i) * m->size;
+}
+
+static void mirror_rows(void *user, size_t first, size_t end)
+{
+    const float *rows[BLOCK];
+    for (size_t i = first; i < end; i++)
+        rows[i - first] = row_of(user, i);
+    for (size_t j = 0; j < end; j++) {
+        float *to = row_of(user, j);
+        for (size_t i = BF_MAX(first, j + 1); i < end; i++)
+            to[i] = rows[i - first][j];
     }
+}
+
+void bf_statistics_mirror(float *matrix, size_t size, const int32_t *order, bf_shift *shift)
+{
+    double cost = BF_ELEMENT_COST * (double)(size * size) / 2;
+    bf_shift_share(shift,
+                   &(bf_loop){size, BLOCK, cost, mirror_rows, &(mirroring){matrix, size, order}});
 }
 
 bf_status bf_statistics_save(const bf_statistics *s, const bf_blobs *blobs, bf_hash *hash,
@@ -60,18 +75,19 @@ static bf_status unpack(bf_span bytes, bf_arena *arena, bf_statistics *s, bf_err
         if (!in.failed)
             memcpy(s->covariance + i * s->depth, row.data, row.size);
     }
-    for (size_t g = 0; s->covariance && g < s->groups; g++)
-        bf_statistics_mirror(s->covariance + g * s->depth * s->depth, s->depth, NULL);
     return bf_unpack_end(&in, "a layer's covariance", err);
 }
 
-bf_status bf_statistics_load(const bf_blobs *blobs, const bf_hash *hash, bf_arena *arena,
-                             bf_statistics *statistics, bf_error *err)
+bf_status bf_statistics_load(const bf_blobs *blobs, const bf_hash *hash, bf_shift *shift,
+                             bf_arena *arena, bf_statistics *statistics, bf_error *err)
 {
     bf_buffer bytes = {0};
     bf_status status = blobs->get(blobs->self, hash, &bytes, err);
     if (status == BF_OK)
         status = unpack(bf_buffer_span(&bytes), arena, statistics, err);
     bf_buffer_clear(&bytes);
+    const size_t depth = statistics->depth;
+    for (size_t g = 0; status == BF_OK && statistics->covariance && g < statistics->groups; g++)
+        bf_statistics_mirror(statistics->covariance + g * depth * depth, depth, NULL, shift);
     return status;
 }

@@ -100,6 +100,7 @@ static bf_status solve(const refitting *r, bf_statistics *statistics, bf_arena *
     double trust = (double)statistics->rows / (double)(statistics->rows + statistics->depth);
     bf_fit fit = {.net = work->net,
                   .kernels = work->env->kernels,
+                  .shift = work->env->shift,
                   .site = layer->weight,
                   .use_count = 1,
                   .uses = statistics,
@@ -128,7 +129,8 @@ static bf_status refit_layer(refitting *r, bf_arena *arena)
                                   .runs = (size_t)work->subject.runs,
                                   .codes = coded ? &codes : NULL,
                                   .covariance = may_change(work->net, site),
-                                  .targets = true};
+                                  .targets = true,
+                                  .shift = work->env->shift};
     bf_statistics statistics;
     bf_qweight weight;
     BF_TRY(bf_moments_create(&options, work->env->kernels, &r->moments, work->err));

@@ -55,7 +55,7 @@ static void set_up(int index)
             p.h[i][j] = p.h[i][j] / p.unit + (i == j ? damping : 0);
         }
     }
-    ASSERT_OK(bf_objective_create(p.covariance, depth, damping, bf_kernels_at(0), &p.arena,
+    ASSERT_OK(bf_objective_create(p.covariance, depth, damping, bf_kernels_at(0), NULL, &p.arena,
                                   &p.objective, ERR));
     ck_assert_ptr_nonnull(p.objective.feedback);
 }
@@ -182,7 +182,8 @@ START_TEST(an_indefinite_covariance_is_damped_until_it_factors)
 {
     const float covariance[] = {1, 1.1F, 1.1F, 1};
     bf_objective *o = &p.objective;
-    ASSERT_OK(bf_objective_create(covariance, 2, damping, bf_kernels_at(0), &p.arena, o, ERR));
+    ASSERT_OK(
+        bf_objective_create(covariance, 2, damping, bf_kernels_at(0), NULL, &p.arena, o, ERR));
     double diagonal = 1 + o->damping;
     ck_assert(o->feedback && o->damping > 0.1 && o->damping < 1);
     ck_assert_double_eq_tol(o->pivots[1], diagonal - 1.1 * 1.1 / diagonal, 1e-6);
@@ -195,7 +196,8 @@ START_TEST(a_useless_covariance_leaves_plain_squared_error_and_the_weights)
     const float covariances[][4] = {{0}, {1, 0, 0, INFINITY}, {NAN, 0, 0, 1}, {1, NAN, NAN, 1}};
     float rows[] = {3, -4};
     bf_objective *o = &p.objective;
-    ASSERT_OK(bf_objective_create(covariances[_i], 2, damping, bf_kernels_at(0), &p.arena, o, ERR));
+    ASSERT_OK(
+        bf_objective_create(covariances[_i], 2, damping, bf_kernels_at(0), NULL, &p.arena, o, ERR));
     ck_assert(!o->feedback && o->pivots[0] == 1 && o->pivots[1] == 1);
     ASSERT_OK(bf_objective_regress(o, (const float[]){1, 1}, 1, rows, ERR));
     ck_assert(rows[0] == 3 && rows[1] == -4);
