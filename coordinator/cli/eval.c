@@ -47,9 +47,7 @@ static bf_status open_point(const eval_args *args, const bf_call *call, evaluati
     BF_TRY(bf_run_open(args->run, run, err));
     if (args->outputs)
         BF_TRY(bf_guard_run(run, args->outputs, NULL, err));
-    bf_model_identity model;
-    BF_TRY(bf_model_identify(call->operand, &model, err));
-    if (!bf_model_identity_equal(&model, &run->subject.model))
+    if (!bf_model_identity_equal(&self->problem.identity, &run->subject.model))
         return BF_FAIL(
             err, BF_BAD_INPUT,
             "%s is a run of another model (%s, SHA-256 %.12s), not of %s; give the model "

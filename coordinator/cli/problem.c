@@ -5,18 +5,27 @@
 
 #include "common/base/clock.h"
 #include "common/cli/program.h"
+#include "common/graph/onnx.h"
 #include "coordinator/cli/shapes.h"
 #include "coordinator/prepare/model.h"
 
 bf_status bf_problem_load(bf_problem *problem, const bf_call *call, bf_error *err)
 {
-    bf_hash sha256;
     problem->started_at = bf_clock_now();
     problem->path = call->operand;
     problem->log = call->log;
     BF_TRY(bf_kernels_select(call->isa, &problem->kernels, err));
-    return bf_model_load(problem->path, problem->kernels, problem->log, &problem->portable, &sha256,
-                         err);
+    bf_graph *graph;
+    bf_hash file;
+    BF_TRY(bf_onnx_load(problem->path, &graph, &file, err));
+    bf_status status = bf_model_identify(graph, &file, &problem->identity, err);
+    if (status == BF_OK)
+        status = bf_model_prepare(graph, problem->kernels, problem->log, &problem->portable, err);
+    else
+        bf_graph_free(graph);
+    if (status != BF_OK)
+        bf_error_prefix(err, "%s", problem->path);
+    return status;
 }
 
 static bf_status check_same_shapes(const bf_problem *problem, bf_error *err)
@@ -103,7 +112,8 @@ static bf_status identify(bf_problem *problem, const volatile sig_atomic_t *inte
     out->model_name = basename(problem->path);
     if (!(out->preprocessing = bf_preprocessing_words(&args->preprocessing, arena)))
         return BF_NO_MEMORY(err);
-    BF_TRY(bf_model_identify(problem->path, &out->model, err));
+    out->model = problem->identity;
+    BF_TRY(bf_data_remember(problem->data, true, err)); /* the search reads them again */
     return bf_data_identify(problem->data, problem->net, (size_t)args->samples, problem->log,
                             interrupted, &out->data, err);
 }

@@ -12,6 +12,7 @@ typedef struct {
     const char *path; /* the model's */
     const bf_log *log;
     const bf_kernels *kernels;
+    bf_model_identity identity;
     bf_graph *portable;
     bf_data *data, *validation;
     const bf_data_args *data_args;

@@ -144,6 +144,11 @@ void bf_data_require_finite(bf_data *data)
     data->refuse_non_finite = true;
 }
 
+bf_status bf_data_remember(bf_data *data, bool on, bf_error *err)
+{
+    return data->source->remember ? data->source->remember(data->source, on, err) : BF_OK;
+}
+
 static bf_status note_range(bf_data *data, size_t sample, int input, const char *file,
                             const bf_sample_range *range, bf_error *err)
 {

@@ -2,8 +2,11 @@
 #include <inttypes.h>
 
 #include "common/base/file.h"
+#include "common/base/util.h"
 #include "coordinator/data/image.h"
 #include "coordinator/data/source.h"
+
+enum { REMEMBERED_BYTES = 128 << 20 };
 
 typedef struct {
     bf_source base;
@@ -11,6 +14,10 @@ typedef struct {
     bf_image sample;
     bool size_from_first; /* the model leaves its size open, and no --resize was given */
     bool told_of_scaling;
+    bf_arena memory;
+    size_t room;         /* the samples before this one are remembered once read */
+    uint8_t *remembered; /* their pixels */
+    bool *known;
 } image_source;
 
 static bf_status load(const char *path, int channels, bf_arena *arena, bf_image *out, bf_error *err)
@@ -59,13 +66,15 @@ static bf_status choose_size(image_source *source, const char *path, const bf_im
     return BF_OK;
 }
 
-static bf_status make_sample(image_source *source, const char *path, bf_arena *arena, bf_error *err)
+static bf_status make_sample(image_source *source, const char *path, bf_arena *arena,
+                             uint8_t *pixels, bf_error *err)
 {
-    bf_image image;
+    bf_image image, sample = source->sample;
+    sample.pixels = pixels;
     int64_t height, width;
     BF_TRY(load(path, source->sample.channels, arena, &image, err));
     BF_TRY(choose_size(source, path, &image, &height, &width, err));
-    return bf_image_resize_crop(&image, height, width, arena, &source->sample, err);
+    return bf_image_resize_crop(&image, height, width, arena, &sample, err);
 }
 
 static bf_shape shape_of(const bf_image *image)
@@ -80,10 +89,39 @@ static bf_status read_sample(bf_source *base, size_t sample, int input, bf_tenso
     image_source *source = (image_source *)base;
     *file = source->request.listing->files[sample];
     *out = (bf_tensor){BF_UINT8, shape_of(&source->sample), source->sample.pixels};
+    if (sample < source->room) {
+        out->data = source->remembered + sample * bf_tensor_bytes(out);
+        if (source->known[sample])
+            return BF_OK;
+    }
     bf_arena arena = {0};
-    bf_status status = make_sample(source, *file, &arena, err);
+    bf_status status = make_sample(source, *file, &arena, out->data, err);
     bf_arena_clear(&arena);
+    if (sample < source->room)
+        source->known[sample] = status == BF_OK;
     return status;
+}
+
+static void forget(bf_source *base)
+{
+    image_source *source = (image_source *)base;
+    source->room = 0;
+    bf_arena_clear(&source->memory);
+}
+
+static bf_status remember(bf_source *base, bool on, bf_error *err)
+{
+    image_source *source = (image_source *)base;
+    forget(base);
+    if (!on)
+        return BF_OK;
+    const bf_shape shape = shape_of(&source->sample);
+    size_t size = (size_t)bf_shape_elements(&shape);
+    size_t room = BF_MIN(base->count, REMEMBERED_BYTES / size);
+    BF_ALLOC(&source->memory, source->remembered, room * size, err);
+    BF_ALLOC(&source->memory, source->known, room, err);
+    source->room = room;
+    return BF_OK;
 }
 
 /* The input's height, width and channels; negative where it leaves them open. */
@@ -155,7 +193,10 @@ bf_status bf_source_open_images(const bf_source_request *request, bf_source **ou
                        path);
     image_source *source;
     BF_ALLOC(request->arena, source, 1, err);
-    source->base = (bf_source){.count = request->listing->count, .read = read_sample};
+    source->base = (bf_source){.count = request->listing->count,
+                               .read = read_sample,
+                               .remember = remember,
+                               .close = forget};
     source->request = *request;
     *out = &source->base;
     return settle_size(source, err);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/graph/onnx.h"
 #include "coordinator/prepare/model/passes.h"
 
 static bool is_quantized(const bf_node *node)
@@ -125,17 +124,6 @@ bf_status bf_model_prepare(bf_graph *graph, const bf_kernels *kernels, const bf_
     if (status == BF_OK)
         status = copy_what_is_used(graph, out, err);
     bf_graph_free(graph);
-    return status;
-}
-
-bf_status bf_model_load(const char *path, const bf_kernels *kernels, const bf_log *log,
-                        bf_graph **out, bf_hash *sha256, bf_error *err)
-{
-    bf_graph *graph;
-    BF_TRY(bf_onnx_load(path, &graph, sha256, err));
-    bf_status status = bf_model_prepare(graph, kernels, log, out, err);
-    if (status != BF_OK)
-        bf_error_prefix(err, "%s", path);
     return status;
 }
 

@@ -7,7 +7,7 @@
 #include "common/graph/graph.h"
 #include "worker/kernels/kernels.h"
 
-/* Loads the portable graph: the same function as the user's model, with its input and output
+/* Makes the portable graph: the same function as the user's model, with its input and output
  * names, types and dynamic axes, in the form that exports decorate.
  *
  * It is at opset 21 or later, and computes in float32. Constants are folded and are initializers,
@@ -15,11 +15,8 @@
  * condition and an Einsum that is a MatMul are gone. Batch normalisation, bias Adds, and Gemm's
  * alpha and beta are folded into their layers where that is exact; a MatMul's bias stays an Add.
  *
- * A model that is already quantized is bad input. The caller owns *out. */
-bf_status bf_model_load(const char *path, const bf_kernels *kernels, const bf_log *log,
-                        bf_graph **out, bf_hash *sha256, bf_error *err);
-
-/* The same for a graph that has been read already, which it takes over, even on failure. */
+ * A model that is already quantized is bad input. This takes `graph` over, even on failure. The
+ * caller owns *out. */
 bf_status bf_model_prepare(bf_graph *graph, const bf_kernels *kernels, const bf_log *log,
                            bf_graph **out, bf_error *err);
 

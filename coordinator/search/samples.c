@@ -149,5 +149,6 @@ bf_status bf_samples_split(bf_searching *s)
     const portion portions[] = {{data, order + held, checked, &s->checking},
                                 {data, order + held + checked, fitted, &s->fitting},
                                 validation};
-    return store_portions(s, portions, BF_COUNT(portions));
+    BF_TRY(store_portions(s, portions, BF_COUNT(portions)));
+    return bf_data_remember(data, false, s->err);
 }

@@ -1,4 +1,5 @@
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,15 +12,36 @@ enum { FIRST_HEAT = 32 };
 /* After the first heat, a candidate is out if a cheaper one has this much less error. */
 static const double clear_margin = 1.2;
 
-static bf_status store_net(bf_searching *s)
+typedef struct {
+    bf_searching *s;
+    bf_status status;
+    bf_error error;
+} storing;
+
+static void *store_net(void *argument)
 {
-    bf_blobs blobs = bf_store_blobs(s->in->store);
+    storing *own = argument;
+    bf_blobs blobs = bf_store_blobs(own->s->in->store);
     bf_buffer bytes = {0};
-    bf_status status = bf_net_pack(s->net, &bytes, s->err);
-    if (status == BF_OK)
-        status = blobs.put(blobs.self, bf_buffer_span(&bytes), &s->net_hash, s->err);
+    own->status = bf_net_pack(own->s->net, &bytes, &own->error);
+    if (own->status == BF_OK)
+        own->status = blobs.put(blobs.self, bf_buffer_span(&bytes), &own->s->net_hash, &own->error);
     bf_buffer_clear(&bytes);
-    return status;
+    return NULL;
+}
+
+/* Side by side, since every worker waits for both. */
+static bf_status store_net_and_samples(bf_searching *s)
+{
+    storing net = {.s = s};
+    pthread_t thread;
+    int cause = pthread_create(&thread, NULL, store_net, &net);
+    if (cause)
+        return BF_FAIL(s->err, BF_FAILED, "cannot start a thread: %s; lower --threads",
+                       strerror(cause));
+    bf_status status = bf_samples_split(s);
+    pthread_join(thread, NULL);
+    return net.status == BF_OK ? status : BF_FAIL(s->err, net.status, "%s", net.error.message);
 }
 
 static bf_status start(bf_searching *s)
@@ -43,7 +65,7 @@ static bf_status start(bf_searching *s)
         s->space.links[i] = own->links[i];
     BF_ALLOC(s->arena, s->sites, own->site_count, s->err);
     BF_ALLOC(s->arena, s->costs, own->site_count, s->err);
-    return store_net(s);
+    return store_net_and_samples(s);
 }
 
 static bf_status score_float_model(bf_searching *s, double *top1)
@@ -182,7 +204,6 @@ bf_status bf_search_run(const bf_search_inputs *inputs, const bf_search_options 
     bf_candidates field = {0}, chosen = {0};
     bool raced;
     BF_TRY(start(s));
-    BF_TRY(bf_samples_split(s));
     BF_TRY(score_float_model(s, &out->float_top1));
     BF_TRY(bf_search_calibrate(s));
     BF_TRY(bf_search_round(s));

@@ -1,30 +1,43 @@
 #include "coordinator/store/identity.h"
 
+#include <stdlib.h>
+
 #include "common/base/util.h"
-#include "common/graph/onnx.h"
 
 /* Runs on disk depend on SPREAD_SAMPLES and on the order in which things are hashed. */
 enum { SPREAD_SAMPLES = 64, LARGE_SET = 4096 };
 
-static void chain(bf_hash *hash, const void *data, size_t size)
+static void chain_hash(bf_hash *hash, bf_hash next)
 {
-    bf_hash pair[2] = {*hash, bf_hash_of((bf_span){data, size})};
+    bf_hash pair[2] = {*hash, next};
     *hash = bf_hash_of((bf_span){(const uint8_t *)pair, sizeof pair});
 }
 
-bf_status bf_model_identify(const char *path, bf_model_identity *out, bf_error *err)
+static void chain(bf_hash *hash, const void *data, size_t size)
 {
-    bf_graph *graph;
-    *out = (bf_model_identity){0};
-    BF_TRY(bf_onnx_load(path, &graph, &out->file, err));
+    chain_hash(hash, bf_hash_of((bf_span){data, size}));
+}
+
+bf_status bf_model_identify(const bf_graph *graph, const bf_hash *file, bf_model_identity *out,
+                            bf_error *err)
+{
+    /* Each is hashed once, however many nodes read it. */
+    bf_hash *hashes = calloc((size_t)graph->value_count + 1, sizeof *hashes);
+    if (!hashes)
+        return BF_NO_MEMORY(err);
+    *out = (bf_model_identity){.file = *file};
     for (int i = 0; i < graph->node_count; i++) {
         for (int j = 0; j < graph->nodes[i].input_count; j++) {
-            const bf_tensor *constant = bf_graph_constant(graph, graph->nodes[i].inputs[j]);
-            if (constant)
-                chain(&out->constants, constant->data, bf_tensor_bytes(constant));
+            int value = graph->nodes[i].inputs[j];
+            const bf_tensor *constant = bf_graph_constant(graph, value);
+            if (!constant)
+                continue;
+            if (bf_hash_equal(&hashes[value], &(bf_hash){0}))
+                hashes[value] = bf_hash_of((bf_span){constant->data, bf_tensor_bytes(constant)});
+            chain_hash(&out->constants, hashes[value]);
         }
     }
-    bf_graph_free(graph);
+    free(hashes);
     return BF_OK;
 }
 

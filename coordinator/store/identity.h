@@ -19,7 +19,9 @@ typedef struct {
     bf_hash whole;
 } bf_data_identity;
 
-bf_status bf_model_identify(const char *path, bf_model_identity *out, bf_error *err);
+/* Of the graph as it was read, from a file with that hash. */
+bf_status bf_model_identify(const bf_graph *graph, const bf_hash *file, bf_model_identity *out,
+                            bf_error *err);
 bool bf_model_identity_equal(const bf_model_identity *a, const bf_model_identity *b);
 
 /* Reads every sample, unless the search is to use only `used` (0 for all) of a large set. */
