@@ -15,6 +15,7 @@
 #include "common/base/arena.h"
 #include "common/base/file.h"
 #include "common/base/util.h"
+#include "worker/client/seals.h"
 
 #define SUFFIX ".blob"
 
@@ -29,6 +30,7 @@ struct bf_cache {
     char folder[PATH_MAX - NAME_BYTES];
     int64_t limit;
     const bf_log *log;
+    bf_seals *seals;
     atomic_bool warned;
     pthread_mutex_t mutex;
     int64_t room; /* that may be filled before the next sweep */
@@ -125,10 +127,15 @@ bf_status bf_cache_open(const char *folder, int64_t limit, const bf_log *log, bf
         return BF_FAIL(err, BF_BAD_INPUT,
                        "cannot keep a cache in %s: %s; name another folder with --cache", folder,
                        strerror(cause));
+    bf_seals *seals;
+    BF_TRY(bf_seals_create(&seals, err));
     bf_cache *cache = malloc(sizeof *cache);
-    if (!cache)
+    if (!cache) {
+        bf_seals_free(seals);
         return BF_NO_MEMORY(err);
-    *cache = (bf_cache){.limit = limit, .log = log, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    }
+    *cache =
+        (bf_cache){.limit = limit, .log = log, .seals = seals, .mutex = PTHREAD_MUTEX_INITIALIZER};
     memcpy(cache->folder, folder, strlen(folder) + 1);
     sweep(cache, limit);
     *out = cache;
@@ -137,6 +144,8 @@ bf_status bf_cache_open(const char *folder, int64_t limit, const bf_log *log, bf
 
 void bf_cache_close(bf_cache *cache)
 {
+    if (cache)
+        bf_seals_free(cache->seals);
     free(cache);
 }
 
@@ -145,8 +154,8 @@ bool bf_cache_get(bf_cache *cache, const bf_hash *hash, bf_buffer *out)
     blob_path path = path_of(cache, hash);
     size_t before = out->size;
     if (bf_file_read(path.text, (size_t)cache->limit, out, NULL) == BF_OK) {
-        bf_hash actual = bf_hash_of((bf_span){out->data + before, out->size - before});
-        if (bf_hash_equal(&actual, hash)) {
+        if (bf_seals_verify(cache->seals, hash,
+                            (bf_span){out->data + before, out->size - before})) {
             utimensat(AT_FDCWD, path.text, NULL, 0);
             return true;
         }
@@ -179,6 +188,7 @@ void bf_cache_put(bf_cache *cache, const bf_hash *hash, bf_span bytes)
     int64_t size = footprint((int64_t)bytes.size);
     if (size > cache->limit)
         return;
+    bf_seals_add(cache->seals, hash, bytes);
     make_room(cache, size);
     int cause = write_blob(path_of(cache, hash).text, bytes);
     if (cause && !atomic_exchange(&cache->warned, true))

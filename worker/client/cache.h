@@ -16,6 +16,8 @@ void bf_cache_close(bf_cache *cache);
 
 /* Appends the blob if it is there and matches its hash. A damaged one is removed. */
 bool bf_cache_get(bf_cache *cache, const bf_hash *hash, bf_buffer *out);
+
+/* `bytes` must have that hash. */
 void bf_cache_put(bf_cache *cache, const bf_hash *hash, bf_span bytes);
 
 #endif
