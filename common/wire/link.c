@@ -12,6 +12,7 @@ enum {
                        ZMQ_EVENT_HANDSHAKE_FAILED_AUTH,
     WATCHED_EVENTS = HANDSHAKE_EVENTS | ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED,
     LINGER_MILLISECONDS = 300,
+    FIRST_RETRY_MILLISECONDS = 10, /* doubled each time */
     LONGEST_RETRY_MILLISECONDS = 1000,
 };
 
@@ -41,6 +42,7 @@ static bf_status connect_link(bf_link *link, void *context, const bf_keys *keys,
     BF_TRY(bf_socket_open(context, ZMQ_PAIR, NULL, &link->monitor, err));
     if (zmq_socket_monitor(link->socket, name, WATCHED_EVENTS) != 0 ||
         zmq_connect(link->monitor, name) != 0 ||
+        !bf_socket_set(link->socket, ZMQ_RECONNECT_IVL, FIRST_RETRY_MILLISECONDS) ||
         !bf_socket_set(link->socket, ZMQ_RECONNECT_IVL_MAX, LONGEST_RETRY_MILLISECONDS) ||
         (keys && !set_keys(link->socket, keys)))
         return BF_FAIL(err, BF_FAILED, "cannot set up a socket: %s", zmq_strerror(errno));

@@ -46,7 +46,7 @@ static bool continues(const bf_upload *upload, const bf_message *put)
 {
     int64_t due = BF_MIN(put->size - put->offset, BF_CHUNK_BYTES);
     return (int64_t)put->bytes.size == due && put->offset == upload->received &&
-           (!upload->open ||
+           (upload->received == 0 ||
             (put->size == upload->size && bf_hash_equal(&put->hash, &upload->hash)));
 }
 
@@ -67,7 +67,7 @@ static bf_status keep_upload(bf_store *store, bf_upload *upload, bool *intact, b
         return BF_NO_MEMORY(err);
     bf_status status = keep(store, (bf_span){bytes, size}, &upload->hash, intact, err);
     munmap(bytes, size);
-    bf_upload_close(upload);
+    upload->received = 0;
     return status;
 }
 
@@ -76,11 +76,11 @@ static bf_status add_chunk(bf_store *store, bf_upload *upload, const bf_message 
 {
     if ((int64_t)put->bytes.size == put->size)
         return keep(store, put->bytes, &put->hash, intact, err);
-    if (!upload->open) {
-        int fd;
-        BF_TRY(bf_file_open_unnamed(bf_store_folder(store), &fd, err));
-        *upload = (bf_upload){.open = true, .fd = fd, .hash = put->hash, .size = put->size};
-    }
+    if (!upload->open)
+        BF_TRY(bf_file_open_unnamed(bf_store_folder(store), &upload->fd, err));
+    upload->open = true;
+    upload->hash = put->hash;
+    upload->size = put->size;
     int cause = bf_file_write_at(upload->fd, put->bytes, put->offset);
     if (cause)
         return bf_store_fail_write(store, cause, err);

@@ -13,7 +13,8 @@
 
 #define BF_LOCAL_ADDRESS "inproc://workers"
 
-/* A blob of several chunks on its way in, kept on disk until it is whole. */
+/* A blob of several chunks on its way in, kept on disk until it is whole. The file serves all of a
+ * job's blobs, since writing over its pages is cheaper than making new ones. */
 typedef struct {
     bool open;
     int fd;

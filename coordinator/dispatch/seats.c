@@ -165,7 +165,7 @@ bool bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done)
 {
     bf_seat *seat = bf_peer_find_seat(peer, done->ticket);
     bool claims_success = seat && seat->task && done->status == BF_OK;
-    if (claims_success && (seat->upload.open || !has_payload(hub, done)))
+    if (claims_success && (seat->upload.received > 0 || !has_payload(hub, done)))
         return false;
     /* Without a task, this is a repeat or the answer to a job that was cancelled. */
     bf_task *task = seat ? free_seat(peer, seat) : NULL;
