@@ -66,7 +66,9 @@ class Bench:
             raise SystemExit("the frontiers differ")
         threads, tcp = (statistics.median(s for s, _ in runs) for runs in (local, remote))
         print(f"2 local threads {threads:.2f} s, 2 TCP workers {tcp:.2f} s", end=" ")
-        print(f"({tcp / threads - 1:+.1%}; median of {repeats})")
+        print(f"({tcp / threads - 1:+.1%}; median of {repeats});")
+        pairs = sorted(b / a - 1 for (a, _), (b, _) in zip(local, remote, strict=True))
+        print("  pair by pair", *(f"{extra:+.1%}" for extra in pairs))
 
     def dispatch(self, workers: int, jobs: int) -> None:
         words = [self.build / "bench-dispatch", self.folder / "dispatch", self.address, self.secret]
@@ -89,7 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--compare", help="a search's arguments, to time locally and over TCP")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--workers", type=int, help="measure the dispatch rate to so many")
     parser.add_argument("--jobs", type=int, default=50_000)
     parser.add_argument("--project", help="a search's arguments, to record and then replay")
