@@ -272,6 +272,8 @@ static bf_status run_batch(bf_dispatch *dispatch, const bf_batch *batch, bf_aren
         bf_status status = follow(dispatch, batch, &queue, &collected, err);
         detach(hub);
         BF_TRY(status);
+        if (queue.status != BF_OK) /* just as the deadline came */
+            return BF_FAIL(err, queue.status, "%s", queue.error.message);
     }
     dispatch->serial_since = bf_clock_now();
     bf_log_progress(hub->options.log, batch->stage, queue.done, queue.count);

@@ -24,6 +24,7 @@ static void receive(bf_hub *hub)
         bf_hub_handle(hub, &route, local, multipart ? (bf_span){0} : bf_socket_frame_bytes(&frame));
     }
     zmq_msg_close(&frame);
+    bf_hub_store_results(hub);
 }
 
 /* A ping also finds out at once when a worker's connection has closed. */

@@ -45,6 +45,13 @@ typedef struct bf_peer {
     bf_seat seats[];
 } bf_peer;
 
+/* The results of one turn of the hub's thread. One commit for all is much cheaper than one each. */
+typedef struct {
+    bf_arena arena;
+    bf_job_result *results;
+    size_t count;
+} bf_held_results;
+
 typedef struct {
     /* Fixed once the thread runs. */
     bf_dispatch_options options;
@@ -61,6 +68,7 @@ typedef struct {
     bf_queue *queue;         /* NULL between batches */
     char stage[BF_STAGE_BYTES];
     size_t done, total; /* of the latest batch, once it has ended */
+    bf_held_results held;
     bf_peer *peers;
     int peer_count, admitted_count;
     int64_t last_peer_id, last_ticket;
@@ -92,8 +100,10 @@ void bf_hub_assign(bf_hub *hub);
 void bf_hub_find_stragglers(bf_hub *hub);
 void bf_hub_vacate(bf_hub *hub, bf_peer *peer, bool vanished);
 
-/* False if the result comes ahead of its blobs. */
+/* False if the result comes ahead of its blobs. Its task counts as done at once, so call
+ * bf_hub_store_results before letting go of the mutex. */
 bool bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done);
+void bf_hub_store_results(bf_hub *hub);
 
 /* Cancels the copies of a task, or of every task for NULL. */
 void bf_hub_cancel(bf_hub *hub, const bf_task *task);

@@ -122,17 +122,37 @@ static void take_failure(bf_hub *hub, const bf_peer *peer, bf_task *task, const 
         bf_log_say(hub->options.log, BF_LOG_WARNING, "%s (trying again)", error.message);
 }
 
-static bf_status store_result(bf_store *store, const bf_task *task, const bf_message *done,
-                              bf_error *err)
+static bf_status hold_result(bf_hub *hub, const bf_task *task, const bf_message *done,
+                             bf_error *err)
 {
-    if ((int64_t)done->bytes.size == done->size)
-        return bf_store_set_result(store, task->key, done->bytes, done->seconds, err);
-    bf_buffer result = {0};
-    bf_status status = bf_store_blobs(store).get(store, &done->hash, &result, err);
-    if (status == BF_OK)
-        status = bf_store_set_result(store, task->key, bf_buffer_span(&result), done->seconds, err);
-    bf_buffer_clear(&result);
-    return status;
+    bf_store *store = hub->options.store;
+    bf_buffer blob = {0};
+    bool is_blob = (int64_t)done->bytes.size != done->size;
+    bf_status status = is_blob ? bf_store_blobs(store).get(store, &done->hash, &blob, err) : BF_OK;
+    bf_span bytes = is_blob ? bf_buffer_span(&blob) : done->bytes;
+    bytes.data = bf_arena_copy(&hub->held.arena, bytes.data, bytes.size);
+    bf_buffer_clear(&blob);
+    BF_TRY(status);
+    if (!bytes.data)
+        return BF_NO_MEMORY(err);
+    bf_job_result result = {*task->key, bytes, done->seconds};
+    BF_APPEND(&hub->held.arena, hub->held.results, hub->held.count, result, err);
+    return BF_OK;
+}
+
+void bf_hub_store_results(bf_hub *hub)
+{
+    bf_error error;
+    bf_held_results *held = &hub->held;
+    if (held->count > 0) {
+        bf_status status =
+            bf_store_add_results(hub->options.store, held->results, held->count, &error);
+        if (status != BF_OK)
+            bf_hub_fail(hub, status, &error);
+        pthread_cond_signal(&hub->progress);
+    }
+    bf_arena_clear(&held->arena);
+    *held = (bf_held_results){0};
 }
 
 static bool has_payload(bf_hub *hub, const bf_message *done)
@@ -149,7 +169,7 @@ static bool has_payload(bf_hub *hub, const bf_message *done)
 static void take_success(bf_hub *hub, bf_peer *peer, bf_task *task, const bf_message *done)
 {
     bf_error error;
-    bf_status status = store_result(hub->options.store, task, done, &error);
+    bf_status status = hold_result(hub, task, done, &error);
     if (status != BF_OK) {
         bf_hub_fail(hub, status, &error);
         return;
@@ -158,7 +178,6 @@ static void take_success(bf_hub *hub, bf_peer *peer, bf_task *task, const bf_mes
     bf_queue_finish(hub->queue, task, done->seconds);
     if (task->copies > 0)
         bf_hub_cancel(hub, task);
-    pthread_cond_signal(&hub->progress);
 }
 
 bool bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done)

@@ -13,6 +13,8 @@
 enum { PART_BYTES = 256 * 1024 };
 
 typedef enum {
+    BEGIN,
+    COMMIT,
     FIND_PART,
     ADD_PART,
     FIND_SCRATCH,
@@ -21,13 +23,15 @@ typedef enum {
     SET_RECORD,
     LIST_RECORDS,
     GET_RESULT,
-    SET_RESULT,
+    ADD_RESULT,
     FORGET_RESULT,
     ADD_BATCH,
     QUERY_COUNT
 } query_id;
 
 static const char *const QUERIES[QUERY_COUNT] = {
+    [BEGIN] = "BEGIN",
+    [COMMIT] = "COMMIT",
     [FIND_PART] = ("SELECT start, size, data FROM parts WHERE hash = ? AND start <= ? "
                    "ORDER BY start DESC LIMIT 1"),
     [ADD_PART] = "INSERT INTO parts VALUES (?, ?, ?, ?)",
@@ -37,7 +41,7 @@ static const char *const QUERIES[QUERY_COUNT] = {
     [SET_RECORD] = "INSERT OR REPLACE INTO records VALUES (?, ?, ?)",
     [LIST_RECORDS] = "SELECT key FROM records WHERE section = ? ORDER BY key",
     [GET_RESULT] = "SELECT result FROM results WHERE job = ?",
-    [SET_RESULT] = "INSERT OR IGNORE INTO results VALUES (?, ?, ?)",
+    [ADD_RESULT] = "INSERT OR IGNORE INTO results VALUES (?, ?, ?)",
     [FORGET_RESULT] = "DELETE FROM results WHERE job = ?",
     [ADD_BATCH] = "INSERT OR REPLACE INTO batches VALUES (?, ?, ?, ?, ?)",
 };
@@ -162,6 +166,16 @@ static bf_status change(bf_store *store, sqlite3_stmt *query, bf_error *err)
     return step(store, query, &found, err);
 }
 
+/* `status` is that of the work since BEGIN. */
+static bf_status end_transaction(bf_store *store, bf_status status, bf_error *err)
+{
+    if (status == BF_OK)
+        status = change(store, store->queries[COMMIT], err);
+    if (status != BF_OK)
+        bf_database_execute(&store->database, "ROLLBACK", NULL);
+    return status;
+}
+
 static bf_span column_bytes(sqlite3_stmt *query, int column)
 {
     const uint8_t *data = sqlite3_column_blob(query, column);
@@ -277,7 +291,7 @@ static bf_status get_blob(void *self, const bf_hash *hash, bf_buffer *out, bf_er
 
 static bf_status add_parts(bf_store *store, bf_span bytes, const bf_hash *hash, bf_error *err)
 {
-    BF_TRY(bf_database_execute(&store->database, "BEGIN", err));
+    BF_TRY(change(store, store->queries[BEGIN], err));
     sqlite3_stmt *query = query_by_hash(store, ADD_PART, hash);
     for (size_t start = 0; start == 0 || start < bytes.size; start += PART_BYTES) {
         size_t size = BF_MIN(bytes.size - start, (size_t)PART_BYTES);
@@ -286,7 +300,7 @@ static bf_status add_parts(bf_store *store, bf_span bytes, const bf_hash *hash, 
         bind_bytes(query, 4, (bf_span){size ? bytes.data + start : NULL, size});
         BF_TRY(change(store, query, err));
     }
-    return bf_database_execute(&store->database, "COMMIT", err);
+    return BF_OK;
 }
 
 static bf_status add_blob(bf_store *store, bf_span bytes, const bf_hash *hash, bf_error *err)
@@ -295,10 +309,7 @@ static bf_status add_blob(bf_store *store, bf_span bytes, const bf_hash *hash, b
     sqlite3_stmt *query = query_by_hash(store, FIND_PART, hash);
     sqlite3_bind_int64(query, 2, 0);
     BF_TRY(look_up(store, query, NULL, &found, err));
-    bf_status status = found ? BF_OK : add_parts(store, bytes, hash, err);
-    if (status != BF_OK)
-        bf_database_execute(&store->database, "ROLLBACK", NULL);
-    return status;
+    return found ? BF_OK : end_transaction(store, add_parts(store, bytes, hash, err), err);
 }
 
 static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *err)
@@ -406,14 +417,24 @@ bf_status bf_store_keys(bf_store *store, const char *section, bf_arena *arena, c
     return unlock(store, status);
 }
 
-bf_status bf_store_set_result(bf_store *store, const bf_hash *job, bf_span result, double seconds,
-                              bf_error *err)
+static bf_status add_results(bf_store *store, const bf_job_result *results, size_t count,
+                             bf_error *err)
+{
+    BF_TRY(change(store, store->queries[BEGIN], err));
+    for (size_t i = 0; i < count; i++) {
+        sqlite3_stmt *query = query_by_hash(store, ADD_RESULT, &results[i].job);
+        sqlite3_bind_double(query, 2, results[i].seconds);
+        bind_bytes(query, 3, results[i].bytes);
+        BF_TRY(change(store, query, err));
+    }
+    return BF_OK;
+}
+
+bf_status bf_store_add_results(bf_store *store, const bf_job_result *results, size_t count,
+                               bf_error *err)
 {
     lock(store);
-    sqlite3_stmt *query = query_by_hash(store, SET_RESULT, job);
-    sqlite3_bind_double(query, 2, seconds);
-    bind_bytes(query, 3, result);
-    return unlock(store, change(store, query, err));
+    return unlock(store, end_transaction(store, add_results(store, results, count, err), err));
 }
 
 bf_status bf_store_get_result(bf_store *store, const bf_hash *job, bf_buffer *out, bool *found,

@@ -53,9 +53,17 @@ bf_status bf_store_get(bf_store *store, const char *section, const char *key, bf
 bf_status bf_store_keys(bf_store *store, const char *section, bf_arena *arena, const char ***keys,
                         int *count, bf_error *err);
 
-/* A finished job, under the hash of its spec. `out` may be NULL, and is appended to otherwise. */
-bf_status bf_store_set_result(bf_store *store, const bf_hash *job, bf_span result, double seconds,
-                              bf_error *err);
+/* A finished job, under the hash of its spec. */
+typedef struct {
+    bf_hash job;
+    bf_span bytes;
+    double seconds;
+} bf_job_result;
+
+bf_status bf_store_add_results(bf_store *store, const bf_job_result *results, size_t count,
+                               bf_error *err);
+
+/* `out` may be NULL, and is appended to otherwise. */
 bf_status bf_store_get_result(bf_store *store, const bf_hash *job, bf_buffer *out, bool *found,
                               bf_error *err);
 bf_status bf_store_forget_result(bf_store *store, const bf_hash *job, bf_error *err);

@@ -187,6 +187,35 @@ START_TEST(a_write_without_room_fails_and_loses_nothing)
 }
 END_TEST
 
+START_TEST(results_are_added_all_or_none)
+{
+    bool found;
+    bf_buffer large = noise(4000000);
+    const bf_job_result results[] = {{{{1}}, VALUE, 1}, {{{2}}, bf_buffer_span(&large), 2}};
+    bf_store *store = open_store("run", BF_STORE_SEARCH);
+
+    struct rlimit usual;
+    getrlimit(RLIMIT_FSIZE, &usual);
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000000, usual.rlim_max});
+    ASSERT_FAILS(bf_store_add_results(store, results, BF_COUNT(results), ERR), BF_FAILED, "disk");
+    setrlimit(RLIMIT_FSIZE, &usual);
+    ASSERT_OK(bf_store_get_result(store, &results[0].job, NULL, &found, ERR));
+    ck_assert(!found);
+
+    ASSERT_OK(bf_store_add_results(store, results, BF_COUNT(results), ERR));
+    for (size_t i = 0; i < BF_COUNT(results); i++) {
+        bf_buffer out = {0};
+        ASSERT_OK(bf_store_get_result(store, &results[i].job, &out, &found, ERR));
+        ck_assert(found && out.size == results[i].bytes.size);
+        ck_assert_mem_eq(out.data, results[i].bytes.data, out.size);
+        bf_buffer_clear(&out);
+    }
+    bf_store_close(store);
+    bf_buffer_clear(&large);
+}
+END_TEST
+
 BF_SUITE(store)
 {
     tcase_add_checked_fixture(tests, enter_folder, leave_folder);
@@ -196,4 +225,5 @@ BF_SUITE(store)
     tcase_add_loop_test(tests, a_killed_search_leaves_its_work_and_no_lock, 0, 2);
     tcase_add_loop_test(tests, foreign_folders_and_newer_runs_are_refused_untouched, 0, 2);
     tcase_add_test(tests, a_write_without_room_fails_and_loses_nothing);
+    tcase_add_test(tests, results_are_added_all_or_none);
 }
