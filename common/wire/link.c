@@ -1,11 +1,14 @@
 #include "common/wire/link.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+
+#include "common/base/util.h"
 
 enum {
     HANDSHAKE_EVENTS = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
@@ -33,6 +36,16 @@ static bool set_keys(void *socket, const bf_keys *keys)
            zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, keys->client.secret_key, BF_KEY_BYTES) == 0;
 }
 
+static void gather_events(bf_link *link)
+{
+    while (bf_socket_receive(link->monitor, &link->frame)) {
+        uint16_t event;
+        memcpy(&event, zmq_msg_data(&link->frame), sizeof event);
+        link->events |= event;
+        bf_socket_skip_rest(link->monitor, &link->frame);
+    }
+}
+
 static bf_status connect_link(bf_link *link, void *context, const bf_keys *keys, bf_error *err)
 {
     static atomic_uint monitors;
@@ -49,6 +62,7 @@ static bf_status connect_link(bf_link *link, void *context, const bf_keys *keys,
     if (zmq_connect(link->socket, link->address) != 0)
         return BF_FAIL(err, BF_BAD_INPUT, "cannot connect to %s: %s; check the address",
                        link->address, zmq_strerror(errno));
+    gather_events(link);
     return BF_OK;
 }
 
@@ -84,24 +98,24 @@ void bf_link_close(bf_link *link, bool linger)
     free(link);
 }
 
-static void gather_events(bf_link *link)
+static int option_of(void *socket, int option)
 {
-    while (bf_socket_receive(link->monitor, &link->frame)) {
-        uint16_t event;
-        memcpy(&event, zmq_msg_data(&link->frame), sizeof event);
-        link->events |= event;
-        bf_socket_skip_rest(link->monitor, &link->frame);
-    }
+    int value = 0;
+    zmq_getsockopt(socket, option, &value, &(size_t){sizeof value});
+    return value;
 }
 
+/* zmq_poll would take three times the system calls. A socket's descriptor only tells of what
+ * happened since the socket was last found empty. */
 void bf_link_wait(bf_link *link, int wake_fd, double seconds)
 {
-    zmq_pollitem_t items[] = {
-        {.socket = link->socket, .events = ZMQ_POLLIN},
-        {.socket = link->monitor, .events = ZMQ_POLLIN},
-        {.fd = wake_fd, .events = ZMQ_POLLIN},
+    struct pollfd items[] = {
+        {.fd = option_of(link->socket, ZMQ_FD), .events = POLLIN},
+        {.fd = option_of(link->monitor, ZMQ_FD), .events = POLLIN},
+        {.fd = wake_fd, .events = POLLIN},
     };
-    zmq_poll(items, wake_fd < 0 ? 2 : 3, link->events ? 0 : (long)(1000 * seconds));
+    bool ready = link->events || (option_of(link->socket, ZMQ_EVENTS) & ZMQ_POLLIN);
+    poll(items, BF_COUNT(items), ready ? 0 : (int)(1000 * seconds));
     eventfd_t ignored;
     if (items[1].revents)
         gather_events(link);
