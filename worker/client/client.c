@@ -267,6 +267,8 @@ static bool start_afresh(bf_client *client)
     bf_outbox_clear(&client->outbox);
     client->credit = BF_CHUNK_WINDOW;
     pthread_mutex_unlock(&client->mutex);
+    if (idle)
+        bf_shelf_clear(client->shelf);
     return idle;
 }
 

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+enum { SHELF_BYTES = 256 << 20 };
+
 void bf_slots_post(bf_client *client, const bf_message *message)
 {
     bf_outbox_add(&client->outbox, message);
@@ -100,6 +102,7 @@ static bf_status start_slot(bf_client *client, bf_slot *slot, bf_error *err)
 bf_status bf_slots_start(bf_client *client, bf_error *err)
 {
     BF_TRY(bf_crew_create(client->options.threads, &client->crew, err));
+    BF_TRY(bf_shelf_create(SHELF_BYTES, &client->shelf, err));
     client->slots = calloc((size_t)client->options.threads, sizeof *client->slots);
     if (!client->slots)
         return BF_NO_MEMORY(err);
@@ -123,6 +126,7 @@ void bf_slots_stop(bf_client *client)
     }
     free(client->slots);
     bf_crew_free(client->crew);
+    bf_shelf_free(client->shelf);
 }
 
 bf_slot *bf_slots_find(bf_client *client, int64_t ticket)

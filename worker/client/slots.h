@@ -8,6 +8,7 @@
 
 #include "common/wire/socket.h"
 #include "worker/client/client.h"
+#include "worker/client/shelf.h"
 #include "worker/jobs/job.h"
 
 /* A blob on its way in. */
@@ -40,6 +41,7 @@ struct bf_client {
     int slot_count;
     bf_slot *slots;
     bf_crew *crew;
+    bf_shelf *shelf;
 
     pthread_mutex_t mutex; /* guards the rest, and each slot's ticket and download */
     pthread_cond_t

@@ -97,6 +97,18 @@ static void receive_chunks(bf_slot *slot)
     pthread_mutex_unlock(&slot->client->mutex);
 }
 
+/* Only a later search would gain from a file, and none wants an interim blob. */
+static void keep(bf_client *client, const bf_hash *hash, bf_span bytes)
+{
+    if (!bf_shelf_put(client->shelf, hash, bytes) || !bf_interim_contents(bytes).data)
+        bf_cache_put(client->options.cache, hash, bytes);
+}
+
+static bool recall(bf_client *client, const bf_hash *hash, bf_buffer *out)
+{
+    return bf_shelf_get(client->shelf, hash, out) || bf_cache_get(client->options.cache, hash, out);
+}
+
 static bf_status download_blob(bf_slot *slot, const bf_hash *hash, bf_buffer *out, bf_error *err)
 {
     size_t before = out->size;
@@ -109,14 +121,14 @@ static bf_status download_blob(bf_slot *slot, const bf_hash *hash, bf_buffer *ou
         return BF_FAIL(err, BF_FAILED,
                        "blob %.12s is missing or damaged in the run; search into a new folder",
                        bf_hash_format(hash).text);
-    bf_cache_put(slot->client->options.cache, hash, bytes);
+    keep(slot->client, hash, bytes);
     return BF_OK;
 }
 
 static bf_status get_blob(void *self, const bf_hash *hash, bf_buffer *out, bf_error *err)
 {
     bf_slot *slot = self;
-    while (!bf_cache_get(slot->client->options.cache, hash, out)) {
+    while (!recall(slot->client, hash, out)) {
         BF_TRY(check_cancelled(slot, err));
         if (claim(slot, hash, out)) {
             bf_status status = download_blob(slot, hash, out, err);
@@ -138,7 +150,7 @@ static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *er
         .hash = *hash,
         .size = (int64_t)bytes.size,
     };
-    bf_cache_put(slot->client->options.cache, hash, bytes);
+    keep(slot->client, hash, bytes);
     do {
         size_t size = (size_t)BF_MIN(put.size - put.offset, BF_CHUNK_BYTES);
         put.bytes = (bf_span){size ? bytes.data + put.offset : NULL, size};
