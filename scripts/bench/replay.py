@@ -100,5 +100,5 @@ def project(run: Path) -> None:
     work = sum(batch.work() for batch in batches)
     for cores in CORES:
         helped, alone = (work / sum(b.wall(cores, n) for b in batches) for n in (WORKER_CORES, 1))
-        print(f"projected efficiency at {cores} cores: {helped / cores:.1%} ({helped:.1f} times);", end=" ")
-        print(f"on workers of one core {alone / cores:.1%}")
+        print(f"projected efficiency at {cores} cores: {helped / cores:.1%}", end=" ")
+        print(f"({helped:.1f} times); on workers of one core {alone / cores:.1%}")

@@ -1,0 +1,65 @@
+"""Idle cores helping with a job's loops, and the replay that projects a run onto more cores."""
+
+import numpy as np
+import pytest
+from bench.replay import Batch, Job, recorded_batches
+from clusters import query
+from onnx.helper import make_node
+from support import bitfront, save_model
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """One search on 1 and on 5 threads, of layers wide enough for their loops to be shared."""
+    folder = tmp_path_factory.mktemp("wide")
+    random = np.random.default_rng(0)
+    shapes = {"w1": (144, 72, 3, 3), "w2": (1, 144, 1, 1), "w3": (400, 784)}
+    weights = {name: np.float32(random.normal(0, 0.05, shape)) for name, shape in shapes.items()}
+    nodes = [
+        make_node("Conv", ["x", "w1"], ["c"], "wide", pads=[1] * 4),
+        make_node("Relu", ["c"], ["r"]),
+        make_node("Conv", ["r", "w2"], ["n"], "narrow"),
+        make_node("Flatten", ["n"], ["f"]),
+        make_node("Gemm", ["f", "w3"], ["y"], "dense", transB=1),
+    ]
+    inputs, outputs = {"x": ["N", 72, 28, 28]}, {"y": ["N", 400]}
+    model = save_model(folder / "m.onnx", nodes, inputs, outputs, weights)
+    np.save(folder / "x.npy", np.float32(random.normal(size=(40, 72, 28, 28))))
+    words = ["search", model, "--data", folder / "x.npy", "--points", "1"]
+    words += ["--weight-bits", "3,8", "--activation-bits", "8"]
+    for threads in "15":
+        bitfront(*words, "--threads", threads, "-o", folder / threads)
+    return folder / "1", folder / "5"
+
+
+def test_helpers_change_no_bit_of_any_result(runs):
+    alone, helped = (dict(query(run, "SELECT job, result FROM results")) for run in runs)
+    assert alone == helped
+    assert len({(run / "frontier.json").read_bytes() for run in runs}) == 1
+
+
+def test_a_run_records_how_much_of_each_job_was_shared(runs):
+    batches = recorded_batches(runs[1])
+    jobs = [job for batch in batches for job in batch.jobs]
+    assert len(jobs) == len(query(runs[1], "SELECT job FROM results"))
+    assert all(0 <= job.span <= job.shared <= job.work for job in jobs)
+    shared = {batch.stage for batch in batches if any(job.span < job.shared for job in batch.jobs)}
+    assert shared >= {"rounding weights", "refitting"}
+
+
+@pytest.mark.parametrize(
+    ("jobs", "cores", "worker_cores", "seconds"),
+    [
+        ([Job(3), Job(2), Job(2)], 1, 1, 7),
+        ([Job(3), Job(2), Job(2)], 2, 2, 4),
+        # Another worker's cores are no help.
+        ([Job(9, shared=8)], 4, 1, 9),
+        ([Job(9, shared=8)], 8, 4, 3),
+        # One piece is as long as the whole loop.
+        ([Job(9, shared=8, span=8)], 4, 4, 9),
+        # Help comes only when the other job has ended.
+        ([Job(6, shared=6), Job(2)], 2, 2, 4),
+    ],
+)
+def test_the_replay_gives_schedules_that_can_be_worked_out(jobs, cores, worker_cores, seconds):
+    assert Batch("stage", 0.5, jobs).wall(cores, worker_cores) == pytest.approx(0.5 + seconds)
