@@ -15,7 +15,7 @@ typedef struct {
     int *site_order; /* by the first node that each affects */
     int count, part_size, part_count;
     bf_candidate **sorted;
-    size_t tally_size, collected;
+    size_t shards, tally_size, collected;
     double *tallies;
 } measuring;
 
@@ -73,16 +73,17 @@ static bf_status store_part(const measuring *m, int part, bf_hash *hash)
     return status;
 }
 
-typedef struct {
-    measuring *m;
-    size_t shards;
-} collecting;
+static size_t job_count(const measuring *m)
+{
+    return (size_t)m->part_count * m->shards;
+}
 
 static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
 {
-    const collecting *c = user;
-    measuring *m = c->m;
-    int part = (int)(job / c->shards);
+    measuring *m = user;
+    for (; job >= job_count(m); m++)
+        job -= job_count(m);
+    int part = (int)(job / m->shards);
     size_t count = (size_t)part_length(m, part) * m->tally_size;
     bf_reader in = {.rest = result};
     bf_span bytes = bf_unpack_bytes(&in);
@@ -127,38 +128,64 @@ static bf_status partition(measuring *m, const bf_candidates *list, const bf_sam
     return BF_OK;
 }
 
+static bf_status add_jobs(measuring *m, const char *stage, const bf_samples *samples,
+                          bf_metric metric, bf_jobs *jobs)
+{
+    for (int part = 0; part < m->part_count; part++) {
+        size_t number = jobs->count / m->shards + 1;
+        bf_hash points;
+        BF_TRY(store_part(m, part, &points));
+        for (int i = 0; i < samples->shard_count; i++) {
+            bf_samples shard = bf_samples_slice(samples, i, i + 1);
+            bf_subject subject = bf_samples_subject(m->s, &shard);
+            bf_buffer spec = {0};
+            bf_measure_spec(&subject, metric, &points, &spec);
+            BF_TRY(
+                bf_jobs_add(m->s, jobs, &spec, "%s, batch %zu on shard %d", stage, number, i + 1));
+        }
+    }
+    return BF_OK;
+}
+
+static void score(const measuring *m, bf_metric metric)
+{
+    for (int i = 0; i < m->count; i++) {
+        bf_candidate *c = m->sorted[i];
+        for (size_t j = 0; j < m->tally_size; j++)
+            c->tally[j] += m->tallies[(size_t)i * m->tally_size + j];
+        c->score = bf_tally_score(m->s->net, metric, c->tally);
+    }
+}
+
+bf_status bf_candidates_measure_lists(bf_searching *s, const char *stage,
+                                      const bf_candidates *lists, int count,
+                                      const bf_samples *samples, bf_metric metric, double share,
+                                      bool *done)
+{
+    measuring *all;
+    bf_jobs jobs = {0};
+    BF_ALLOC(s->arena, all, count, s->err);
+    for (int i = 0; i < count; i++) {
+        all[i] = (measuring){
+            .s = s, .shards = (size_t)samples->shard_count, .tally_size = bf_tally_size(s->net)};
+        if (lists[i].count > 0 && samples->shard_count > 0)
+            BF_TRY(partition(&all[i], &lists[i], samples));
+        BF_TRY(add_jobs(&all[i], stage, samples, metric, &jobs));
+    }
+    BF_TRY(bf_jobs_run(s, stage, &jobs, share, collect, all));
+    for (int i = 0; i < count; i++) {
+        done[i] = all[i].collected == job_count(&all[i]);
+        s->cut_short |= !done[i];
+        if (done[i])
+            score(&all[i], metric);
+    }
+    return BF_OK;
+}
+
 bf_status bf_candidates_measure(bf_searching *s, const char *stage, const bf_candidates *list,
                                 const bf_samples *samples, bf_metric metric, double share,
                                 bool *done)
 {
-    measuring m = {.s = s, .tally_size = bf_tally_size(s->net)};
-    bf_jobs jobs = {0};
-    if (list->count > 0 && samples->shard_count > 0)
-        BF_TRY(partition(&m, list, samples));
-    for (int part = 0; part < m.part_count; part++) {
-        bf_hash points;
-        BF_TRY(store_part(&m, part, &points));
-        for (int i = 0; i < samples->shard_count; i++) {
-            bf_samples shard = bf_samples_slice(samples, i, i + 1);
-            bf_subject subject = bf_samples_subject(s, &shard);
-            bf_buffer spec = {0};
-            bf_measure_spec(&subject, metric, &points, &spec);
-            BF_TRY(
-                bf_jobs_add(s, &jobs, &spec, "%s, batch %d on shard %d", stage, part + 1, i + 1));
-        }
-    }
-    BF_TRY(bf_jobs_run(s, stage, &jobs, share, collect,
-                       &(collecting){&m, (size_t)samples->shard_count}));
-
-    bool complete = m.collected == jobs.count;
-    s->cut_short |= !complete;
-    if (done)
-        *done = complete;
-    for (int i = 0; complete && i < m.count; i++) {
-        bf_candidate *c = m.sorted[i];
-        for (size_t j = 0; j < m.tally_size; j++)
-            c->tally[j] += m.tallies[(size_t)i * m.tally_size + j];
-        c->score = bf_tally_score(s->net, metric, c->tally);
-    }
-    return BF_OK;
+    return bf_candidates_measure_lists(s, stage, list, 1, samples, metric, share,
+                                       done ? done : &(bool){false});
 }

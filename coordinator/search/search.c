@@ -127,23 +127,28 @@ static bf_status refit(bf_searching *s, bf_candidates *chosen, bool raced)
     return raced ? bf_search_refit(s, chosen) : BF_OK;
 }
 
-/* Adds copies of `list`, measured on the validation samples, to `out`; none if time runs out. */
-static bf_status validate(bf_searching *s, const char *stage, const bf_candidates *list,
-                          double share, bf_candidates *out)
+enum { CHOSEN, OTHERS, UNIFORM, LIST_COUNT };
+
+/* Replaces each list by copies measured on the validation samples, or by none if time runs out. */
+static bf_status validate(bf_searching *s, bf_candidates *lists, int count, double share)
 {
-    bf_candidates copies = {0};
-    for (int i = 0; i < list->count; i++) {
-        bf_candidate *copy;
-        BF_ALLOC(s->arena, copy, 1, s->err);
-        *copy = *list->items[i];
-        BF_ALLOC(s->arena, copy->tally, bf_tally_size(s->net), s->err);
-        BF_TRY(bf_candidates_add(s, &copies, copy));
+    for (bf_candidates *list = lists; list < lists + count; list++) {
+        bf_candidates copies = {0};
+        for (int i = 0; i < list->count; i++) {
+            bf_candidate *copy;
+            BF_ALLOC(s->arena, copy, 1, s->err);
+            *copy = *list->items[i];
+            BF_ALLOC(s->arena, copy->tally, bf_tally_size(s->net), s->err);
+            BF_TRY(bf_candidates_add(s, &copies, copy));
+        }
+        *list = copies;
     }
-    bool done;
-    BF_TRY(
-        bf_candidates_measure(s, stage, &copies, &s->validation, s->options->metric, share, &done));
-    for (int i = 0; done && i < copies.count; i++)
-        BF_TRY(bf_candidates_add(s, out, copies.items[i]));
+    bool done[LIST_COUNT];
+    BF_TRY(bf_candidates_measure_lists(s, "validating", lists, count, &s->validation,
+                                       s->options->metric, share, done));
+    for (int i = 0; i < count; i++)
+        if (!done[i])
+            lists[i] = (bf_candidates){0};
     return BF_OK;
 }
 
@@ -172,27 +177,30 @@ static bf_status list_found(bf_searching *s, const bf_candidates *list, bf_found
 static bf_status conclude(bf_searching *s, const bf_candidates *chosen, const bf_candidates *field,
                           bf_search_result *out)
 {
-    bf_candidates all = {0}, frontier = {0}, uniform = {0}, baselines = {0};
+    bf_candidates all = {0}, lists[LIST_COUNT] = {[CHOSEN] = *chosen};
     for (int i = 0; i < chosen->count; i++)
         BF_TRY(bf_candidates_add(s, &all, chosen->items[i]));
     for (int i = 0; i < field->count; i++)
         if (!field->items[i]->chosen)
             BF_TRY(bf_candidates_add(s, &all, field->items[i]));
     bf_candidates_prune(&all, 1, true);
-    bf_candidates others = {all.count - chosen->count, all.items + chosen->count};
-    BF_TRY(validate(s, "validating", chosen, 0.9, &frontier));
-    bf_candidates best = {BF_MIN(chosen->count, 1), chosen->items};
-    if (frontier.count == 0)
-        BF_TRY(validate(s, "validating", &best, 0, &frontier));
-    BF_TRY(validate(s, "validating the other plans", &others, 1, &frontier));
-    BF_TRY(bf_search_baselines(s, &uniform));
-    BF_TRY(validate(s, "validating uniform widths", &uniform, 1, &baselines));
-    for (int i = 0; i < baselines.count; i++)
-        if (bf_usage_within(&baselines.items[i]->usage, &s->options->budgets))
-            BF_TRY(bf_candidates_add(s, &frontier, baselines.items[i]));
-    bf_candidates_prune(&frontier, 1, false);
-    BF_TRY(list_found(s, &frontier, &out->points, &out->point_count));
-    return list_found(s, &baselines, &out->baselines, &out->baseline_count);
+    lists[OTHERS] = (bf_candidates){all.count - chosen->count, all.items + chosen->count};
+    BF_TRY(bf_search_baselines(s, &lists[UNIFORM]));
+    BF_TRY(validate(s, lists, LIST_COUNT, 0.9));
+
+    bf_candidates *frontier = &lists[CHOSEN], *baselines = &lists[UNIFORM];
+    if (frontier->count == 0) {
+        *frontier = (bf_candidates){BF_MIN(chosen->count, 1), chosen->items};
+        BF_TRY(validate(s, frontier, 1, 0));
+    }
+    for (int i = 0; i < lists[OTHERS].count; i++)
+        BF_TRY(bf_candidates_add(s, frontier, lists[OTHERS].items[i]));
+    for (int i = 0; i < baselines->count; i++)
+        if (bf_usage_within(&baselines->items[i]->usage, &s->options->budgets))
+            BF_TRY(bf_candidates_add(s, frontier, baselines->items[i]));
+    bf_candidates_prune(frontier, 1, false);
+    BF_TRY(list_found(s, frontier, &out->points, &out->point_count));
+    return list_found(s, baselines, &out->baselines, &out->baseline_count);
 }
 
 bf_status bf_search_run(const bf_search_inputs *inputs, const bf_search_options *options,

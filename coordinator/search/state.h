@@ -121,6 +121,12 @@ void bf_candidates_prune(bf_candidates *list, double margin, bool spare_chosen);
 bf_status bf_candidates_measure(bf_searching *s, const char *stage, const bf_candidates *list,
                                 const bf_samples *samples, bf_metric metric, double share,
                                 bool *done);
+/* The same for several lists in one batch, so that no core waits between them. Their jobs start in
+ * order, and each list is done or not by itself. */
+bf_status bf_candidates_measure_lists(bf_searching *s, const char *stage,
+                                      const bf_candidates *lists, int count,
+                                      const bf_samples *samples, bf_metric metric, double share,
+                                      bool *done);
 
 bf_status bf_search_calibrate(bf_searching *s);
 bf_status bf_search_round(bf_searching *s);
