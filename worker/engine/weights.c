@@ -10,6 +10,7 @@
 
 /* Deeper sums of 8-bit products could overflow 32 bits. */
 enum { DEEPEST_INTEGER = 1 << 16, SPARE_CHANNELS = BF_SLACK / sizeof(float) };
+enum { STEP_BYTES = BF_PANEL * BF_QUAD };
 
 typedef enum { FORM_FLOAT, FORM_HALF, FORM_REALS, FORM_CODES, FORM_TENSOR } form;
 
@@ -125,32 +126,42 @@ static bf_status pack_reals(const bf_patching *p, const float *rows, bf_arena *a
 
 static int largest_pair(const int8_t *codes, size_t count)
 {
-    int largest = 0;
+    int16_t largest = 0; /* as narrow as it can be, for wider vectors */
     for (size_t i = 0; i < count; i += 2) {
-        int above = BF_MAX(codes[i], 0) + BF_MAX(codes[i + 1], 0);
-        largest = BF_MAX(largest, BF_MAX(above, above - codes[i] - codes[i + 1]));
+        int16_t above = (int16_t)(BF_MAX(codes[i], 0) + BF_MAX(codes[i + 1], 0));
+        int16_t below = (int16_t)(above - codes[i] - codes[i + 1]);
+        largest = (int16_t)BF_MAX(largest, BF_MAX(above, below));
     }
     return largest;
 }
 
-static bf_status pack_panels(const bf_patching *p, const bf_qweight *weight, entry *e,
-                             bf_error *err)
+/* One channel's codes in the order of the patches. Those that pad a segment are left alone. */
+static void line_up(const bf_patching *p, const int16_t *codes, int zero, int8_t *restrict line)
 {
-    const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
-    size_t panel_size = p->segment_count * p->quads * step_size;
+    const int32_t *order = p->order;
+    for (size_t s = 0; s < p->segment_count; s++, order += p->segment) {
+        int8_t *to = line + s * p->quads * BF_QUAD + bf_patching_lead(p, s);
+        for (size_t i = 0; i < p->segment; i++)
+            to[i] = (int8_t)(codes[order[i]] - zero);
+    }
+}
+
+static bf_status pack_panels(const bf_patching *p, const bf_qweight *weight, bf_arena *scratch,
+                             entry *e, bf_error *err)
+{
+    const size_t steps = p->segment_count * p->quads, panel_size = steps * STEP_BYTES;
     size_t group_size = BF_CEIL_DIV(p->columns, BF_PANEL) * panel_size;
-    int8_t *data;
+    int8_t *data, *line;
     BF_ALLOC(&e->arena, data, p->groups * group_size, err);
+    BF_ALLOC(scratch, line, steps * BF_QUAD, err);
     for (size_t c = 0; c < p->groups * p->columns; c++) {
-        const int16_t *codes = weight->codes + c * p->depth;
-        const int32_t *order = p->order;
         size_t column = c % p->columns;
         int8_t *to = data + c / p->columns * group_size + column / BF_PANEL * panel_size +
                      column % BF_PANEL * BF_QUAD;
-        int zero = weight->zeros[c];
-        for (size_t s = 0; s < p->segment_count; s++, to += p->quads * step_size)
-            for (size_t i = bf_patching_lead(p, s), end = i + p->segment; i < end; i++)
-                to[i / BF_QUAD * step_size + i % BF_QUAD] = (int8_t)(codes[*order++] - zero);
+        /* A panel outgrows the fastest cache, so it is written whole quads at a time. */
+        line_up(p, weight->codes + c * p->depth, weight->zeros[c], line);
+        for (size_t i = 0; i < steps; i++)
+            memcpy(to + i * STEP_BYTES, line + i * BF_QUAD, BF_QUAD);
     }
     e->packed.data = data;
     e->packed.group_size = group_size;
@@ -183,14 +194,16 @@ static bf_status survey_codes(const bf_qweight *weight, entry *e, bf_error *err)
     BF_ALLOC(&e->arena, e->packed.sums, weight->channels, err);
     for (int64_t c = 0; c < weight->channels; c++) {
         const int16_t *codes = weight->codes + c * weight->length;
-        int32_t sum = 0;
+        int32_t sum = 0, zero = weight->zeros[c];
+        int16_t least = INT16_MAX, most = INT16_MIN;
         for (int64_t i = 0; i < weight->length; i++) {
-            int code = codes[i] - weight->zeros[c];
-            sum += code;
-            low = BF_MIN(low, code);
-            high = BF_MAX(high, code);
+            sum += codes[i] - zero;
+            least = (int16_t)BF_MIN(least, codes[i]);
+            most = (int16_t)BF_MAX(most, codes[i]);
         }
         e->packed.sums[c] = sum;
+        low = BF_MIN(low, least - zero);
+        high = BF_MAX(high, most - zero);
     }
     e->packed.integer = low >= INT8_MIN && high <= INT8_MAX;
     return BF_OK;
@@ -258,7 +271,7 @@ static bf_status fill_quantized(const bf_weights *weights, const bf_patching *p,
         BF_TRY(survey_codes(weight, e, err));
     if (e->packed.integer)
         return p->depthwise ? pack_depthwise(weights->kernels, p, weight, scratch, e, err)
-                            : pack_panels(p, weight, e, err);
+                            : pack_panels(p, weight, scratch, e, err);
     float *rows;
     BF_ALLOC(scratch, rows, channels * p->depth, err);
     for (size_t c = 0; c < channels; c++)
