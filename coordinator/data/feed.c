@@ -7,7 +7,9 @@
 
 #include "common/base/util.h"
 
-enum { IMAGE_RANK = 3, MAX_IMAGE_CHANNELS = 4 };
+enum { IMAGE_RANK = 3, MAX_IMAGE_CHANNELS = 4, BYTE_VALUES = 256 };
+
+static const bf_sample_range empty_range = {.low = FLT_MAX, .high = -FLT_MAX};
 
 static bool could_be_channels(int64_t size)
 {
@@ -267,21 +269,35 @@ static double statistic(const double *values, int count, int64_t channel, double
     return count == 0 ? fallback : values[count == 1 ? 0 : channel];
 }
 
+typedef struct {
+    double scale, mean, std;
+} formula;
+
+static formula formula_of(const bf_preprocessing *options, int64_t channel)
+{
+    return (formula){options->scale != 0 ? options->scale : 1,
+                     statistic(options->mean, options->mean_count, channel, 0),
+                     statistic(options->std, options->std_count, channel, 1)};
+}
+
 /* In double, so that the result is rounded once. */
+static float apply(formula f, double value)
+{
+    return (float)((value * f.scale - f.mean) / f.std);
+}
+
 static void arrange_floats(const bf_feed *feed, const bf_preprocessing *options, const double *in,
                            float *out)
 {
     walk w = plan_walk(feed);
-    double scale = options->scale != 0 ? options->scale : 1;
     for (int64_t c = 0; c < w.channels; c++) {
-        double mean = statistic(options->mean, options->mean_count, c, 0);
-        double std = statistic(options->std, options->std_count, c, 1);
+        formula f = formula_of(options, c);
         const double *channel = in + channel_start(feed, &w, c);
         for (int64_t o = 0; o < w.outer; o++) {
             const double *from = channel + o * w.outer_stride;
             float *to = out + (o * w.channels + c) * w.inner;
             for (int64_t i = 0; i < w.inner; i++)
-                to[i] = (float)((from[i * w.inner_stride] * scale - mean) / std);
+                to[i] = apply(f, from[i * w.inner_stride]);
         }
     }
 }
@@ -298,9 +314,8 @@ static void arrange_integers(const bf_feed *feed, size_t size, const uint8_t *in
     }
 }
 
-static bf_sample_range measure(const float *values, size_t count)
+static bf_sample_range widen(bf_sample_range range, const float *values, size_t count)
 {
-    bf_sample_range range = {.low = FLT_MAX, .high = -FLT_MAX};
     for (size_t i = 0; i < count; i++) {
         float value = values[i];
         if (isfinite(value)) {
@@ -311,6 +326,33 @@ static bf_sample_range measure(const float *values, size_t count)
             range.plus_infinity |= value > 0;
             range.minus_infinity |= value < 0;
         }
+    }
+    return range;
+}
+
+/* Pixels take only 256 values, so each is converted and measured once a channel. */
+static bf_sample_range arrange_bytes(const bf_feed *feed, const bf_preprocessing *options,
+                                     const uint8_t *in, float *out)
+{
+    walk w = plan_walk(feed);
+    bf_sample_range range = empty_range;
+    for (int64_t c = 0; c < w.channels; c++) {
+        formula f = formula_of(options, c);
+        float table[BYTE_VALUES];
+        bool used[BYTE_VALUES] = {false};
+        for (int value = 0; value < BYTE_VALUES; value++)
+            table[value] = apply(f, value);
+        for (int64_t o = 0; o < w.outer; o++) {
+            const uint8_t *from = in + channel_start(feed, &w, c) + o * w.outer_stride;
+            float *to = out + (o * w.channels + c) * w.inner;
+            for (int64_t i = 0; i < w.inner; i++) {
+                uint8_t value = from[i * w.inner_stride];
+                to[i] = table[value];
+                used[value] = true;
+            }
+        }
+        for (int value = 0; value < BYTE_VALUES; value++)
+            range = widen(range, &table[value], used[value]);
     }
     return range;
 }
@@ -333,6 +375,10 @@ bf_status bf_feed_convert(const bf_feed *feed, const bf_preprocessing *preproces
                           const bf_tensor *row, bf_dtype dtype, void *out, bf_buffer *scratch,
                           bf_sample_range *range, bf_error *err)
 {
+    if (row->dtype == BF_UINT8 && dtype == BF_FLOAT) {
+        *range = arrange_bytes(feed, preprocessing, row->data, out);
+        return BF_OK;
+    }
     size_t count = (size_t)bf_shape_elements(&row->shape);
     bf_tensor converted = {dtype == BF_FLOAT ? BF_DOUBLE : dtype, row->shape, NULL};
     scratch->size = 0;
@@ -342,7 +388,7 @@ bf_status bf_feed_convert(const bf_feed *feed, const bf_preprocessing *preproces
     *range = (bf_sample_range){0};
     if (dtype == BF_FLOAT) {
         arrange_floats(feed, preprocessing, converted.data, out);
-        *range = measure(out, count);
+        *range = widen(empty_range, out, count);
         return BF_OK;
     }
     if (row->dtype != dtype)

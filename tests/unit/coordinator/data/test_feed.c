@@ -66,8 +66,37 @@ START_TEST(statistics_are_in_the_models_channel_order)
 }
 END_TEST
 
+/* The last scale takes the brighter pixels past the largest float. */
+static const double SCALES[] = {1.0 / 255, -3, 1e36};
+
+START_TEST(bytes_convert_as_the_same_floats_do)
+{
+    enum { COUNT = 5 * 7 * 3 };
+    bf_preprocessing options = {SCALES[_i], 3, 3, {0.4, 0.5, 0.6}, {0.2, 0.3, 0.7}, .bgr = _i % 2};
+    uint8_t bytes[COUNT];
+    float reals[COUNT], got[2][COUNT];
+    for (int i = 0; i < COUNT; i++)
+        reals[i] = bytes[i] = (uint8_t)(9 + i * 37 % 240);
+    const bf_tensor rows[] = {{BF_UINT8, SHAPE(5, 7, 3), bytes}, {BF_FLOAT, SHAPE(5, 7, 3), reals}};
+    bf_feed feed = feed_for(_i ? SHAPE(-1, 3, 5, 7) : SHAPE(-1, 5, 7, 3));
+    ck_assert(bf_feed_fit(&feed, &rows->shape, BF_LAYOUT_AUTO));
+    ASSERT_OK(bf_feed_prepare(&feed, 1, &options, ERR));
+
+    bf_buffer scratch = {0};
+    bf_sample_range range[2];
+    for (int i = 0; i < 2; i++)
+        ASSERT_OK(
+            bf_feed_convert(&feed, &options, &rows[i], BF_FLOAT, got[i], &scratch, &range[i], ERR));
+    ASSERT_SAME_BYTES(got[0], got[1], sizeof *got);
+    ck_assert(range[0].low == range[1].low && range[0].high == range[1].high);
+    ck_assert_int_eq(range[0].plus_infinity, _i == 2);
+    bf_buffer_clear(&scratch);
+}
+END_TEST
+
 BF_SUITE(feed)
 {
     tcase_add_loop_test(tests, rows_are_read_the_way_that_fits, 0, BF_COUNT(FITS));
     tcase_add_test(tests, statistics_are_in_the_models_channel_order);
+    tcase_add_loop_test(tests, bytes_convert_as_the_same_floats_do, 0, BF_COUNT(SCALES));
 }
