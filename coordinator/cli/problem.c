@@ -8,6 +8,7 @@
 #include "common/graph/onnx.h"
 #include "coordinator/cli/shapes.h"
 #include "coordinator/prepare/model.h"
+#include "worker/client/cpus.h"
 
 bf_status bf_problem_load(bf_problem *problem, const bf_call *call, bf_error *err)
 {
@@ -113,7 +114,6 @@ static bf_status identify(bf_problem *problem, const volatile sig_atomic_t *inte
     if (!(out->preprocessing = bf_preprocessing_words(&args->preprocessing, arena)))
         return BF_NO_MEMORY(err);
     out->model = problem->identity;
-    BF_TRY(bf_data_remember(problem->data, true, err)); /* the search reads them again */
     return bf_data_identify(problem->data, problem->net, (size_t)args->samples, problem->log,
                             interrupted, &out->data, err);
 }
@@ -174,6 +174,9 @@ bf_status bf_problem_search(bf_problem *problem, const bf_search_request *reques
     if (problem->validation)
         bf_data_require_finite(problem->validation);
     const volatile sig_atomic_t *interrupted = bf_program_catch_signals();
+    /* The samples are read twice: to identify them, and for the search. */
+    int threads = request->threads > 0 ? request->threads : bf_cpus_available();
+    BF_TRY(bf_data_remember(problem->data, threads, err));
     bf_subject subject;
     BF_TRY(identify(problem, interrupted, &run->arena, &subject, err));
     BF_TRY(bf_run_claim(request->folder, &subject, run, err));

@@ -144,9 +144,15 @@ void bf_data_require_finite(bf_data *data)
     data->refuse_non_finite = true;
 }
 
-bf_status bf_data_remember(bf_data *data, bool on, bf_error *err)
+bf_status bf_data_remember(bf_data *data, int threads, bf_error *err)
 {
-    return data->source->remember ? data->source->remember(data->source, on, err) : BF_OK;
+    return data->source->remember ? data->source->remember(data->source, threads, err) : BF_OK;
+}
+
+void bf_data_forget(bf_data *data)
+{
+    if (data->source->forget)
+        data->source->forget(data->source);
 }
 
 static bf_status note_range(bf_data *data, size_t sample, int input, const char *file,

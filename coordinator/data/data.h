@@ -43,9 +43,10 @@ int64_t bf_data_label_count(const bf_data *data);
  * stays a warning, since attention masks hold it. For whoever measures error on the samples. */
 void bf_data_require_finite(bf_data *data);
 
-/* While this is on, as many images as fit in a fixed amount of memory are decoded only once.
- * Turning it off frees them. */
-bf_status bf_data_remember(bf_data *data, bool on, bf_error *err);
+/* Until they are forgotten, as many images as fit in a fixed amount of memory are decoded only
+ * once, on up to `threads` threads. */
+bf_status bf_data_remember(bf_data *data, int threads, bf_error *err);
+void bf_data_forget(bf_data *data);
 
 /* Reads the given samples, in that order, for a net made with bf_data_shapes. Ascending indices
  * are the fastest. The shard is allocated in `arena`. */

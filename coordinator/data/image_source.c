@@ -1,23 +1,28 @@
 /* Samples from JPEG and PNG files, brought to one size. */
 #include <inttypes.h>
+#include <math.h>
+#include <stdatomic.h>
 
+#include "common/base/crew.h"
 #include "common/base/file.h"
 #include "common/base/util.h"
 #include "coordinator/data/image.h"
 #include "coordinator/data/source.h"
 
-enum { REMEMBERED_BYTES = 128 << 20 };
+enum { REMEMBERED_BYTES = 128 << 20, READ_AHEAD = 32 };
+enum { MOST_DECODERS = 4 }; /* each holds an image at its full size */
 
 typedef struct {
     bf_source base;
     bf_source_request request;
     bf_image sample;
     bool size_from_first; /* the model leaves its size open, and no --resize was given */
-    bool told_of_scaling;
+    atomic_bool told_of_scaling;
     bf_arena memory;
     size_t room;         /* the samples before this one are remembered once read */
     uint8_t *remembered; /* their pixels */
     bool *known;
+    bf_crew *decoders; /* NULL for one thread */
 } image_source;
 
 static bf_status load(const char *path, int channels, bf_arena *arena, bf_image *out, bf_error *err)
@@ -57,12 +62,11 @@ static bf_status choose_size(image_source *source, const char *path, const bf_im
                        "one with --resize",
                        path, image->width, image->height, source->request.listing->files[0],
                        sample->width, sample->height);
-    if (!source->told_of_scaling)
+    if (!atomic_exchange(&source->told_of_scaling, true))
         bf_log_say(source->request.log, BF_LOG_NOTE,
                    "scaling images to cover the model's %dx%d and cropping their centre; if it "
                    "was trained with another short side, give --resize",
                    sample->width, sample->height);
-    source->told_of_scaling = true;
     return BF_OK;
 }
 
@@ -82,24 +86,60 @@ static bf_shape shape_of(const bf_image *image)
     return (bf_shape){3, {image->height, image->width, image->channels}};
 }
 
+static uint8_t *pixels_of(const image_source *source, size_t sample)
+{
+    const bf_shape shape = shape_of(&source->sample);
+    return sample < source->room ? source->remembered + sample * (size_t)bf_shape_elements(&shape)
+                                 : source->sample.pixels;
+}
+
+static bf_status decode(image_source *source, size_t sample, bf_error *err)
+{
+    if (sample < source->room && source->known[sample])
+        return BF_OK;
+    bf_arena arena = {0};
+    bf_status status = make_sample(source, source->request.listing->files[sample], &arena,
+                                   pixels_of(source, sample), err);
+    bf_arena_clear(&arena);
+    if (sample < source->room)
+        source->known[sample] = status == BF_OK;
+    return status;
+}
+
+typedef struct {
+    image_source *source;
+    size_t start;
+} window;
+
+/* A bad file stays unknown, and is reported when its turn comes. */
+static void decode_ahead(void *user, size_t first, size_t end)
+{
+    const window *w = user;
+    for (size_t i = first; i < end; i++)
+        decode(w->source, w->start + i, &(bf_error){0});
+}
+
+/* Only for a reader that goes through the samples in order. */
+static void read_ahead(image_source *source, size_t sample)
+{
+    if (!source->decoders || sample == 0 || sample >= source->room || source->known[sample] ||
+        !source->known[sample - 1])
+        return;
+    size_t count = BF_MIN(source->room - sample, (size_t)READ_AHEAD);
+    bf_shift shift = bf_shift_begin(source->decoders);
+    bf_shift_share(&shift, &(bf_loop){count, 1, INFINITY, decode_ahead, &(window){source, sample}});
+    bf_shift_end(&shift);
+}
+
 static bf_status read_sample(bf_source *base, size_t sample, int input, bf_tensor *out,
                              const char **file, bf_error *err)
 {
     (void)input;
     image_source *source = (image_source *)base;
     *file = source->request.listing->files[sample];
-    *out = (bf_tensor){BF_UINT8, shape_of(&source->sample), source->sample.pixels};
-    if (sample < source->room) {
-        out->data = source->remembered + sample * bf_tensor_bytes(out);
-        if (source->known[sample])
-            return BF_OK;
-    }
-    bf_arena arena = {0};
-    bf_status status = make_sample(source, *file, &arena, out->data, err);
-    bf_arena_clear(&arena);
-    if (sample < source->room)
-        source->known[sample] = status == BF_OK;
-    return status;
+    *out = (bf_tensor){BF_UINT8, shape_of(&source->sample), pixels_of(source, sample)};
+    read_ahead(source, sample);
+    return decode(source, sample, err);
 }
 
 static void forget(bf_source *base)
@@ -107,21 +147,22 @@ static void forget(bf_source *base)
     image_source *source = (image_source *)base;
     source->room = 0;
     bf_arena_clear(&source->memory);
+    bf_crew_free(source->decoders);
+    source->decoders = NULL;
 }
 
-static bf_status remember(bf_source *base, bool on, bf_error *err)
+static bf_status remember(bf_source *base, int threads, bf_error *err)
 {
     image_source *source = (image_source *)base;
     forget(base);
-    if (!on)
-        return BF_OK;
     const bf_shape shape = shape_of(&source->sample);
     size_t size = (size_t)bf_shape_elements(&shape);
     size_t room = BF_MIN(base->count, REMEMBERED_BYTES / size);
     BF_ALLOC(&source->memory, source->remembered, room * size, err);
     BF_ALLOC(&source->memory, source->known, room, err);
     source->room = room;
-    return BF_OK;
+    return threads > 1 ? bf_crew_create(BF_MIN(threads, MOST_DECODERS), &source->decoders, err)
+                       : BF_OK;
 }
 
 /* The input's height, width and channels; negative where it leaves them open. */
@@ -196,6 +237,7 @@ bf_status bf_source_open_images(const bf_source_request *request, bf_source **ou
     source->base = (bf_source){.count = request->listing->count,
                                .read = read_sample,
                                .remember = remember,
+                               .forget = forget,
                                .close = forget};
     source->request = *request;
     *out = &source->base;

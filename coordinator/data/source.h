@@ -12,8 +12,9 @@ struct bf_source {
     /* *out is valid until the next call, and *file is the path that it came from. */
     bf_status (*read)(bf_source *source, size_t sample, int input, bf_tensor *out,
                       const char **file, bf_error *err);
-    bf_status (*remember)(bf_source *source, bool on, bf_error *err); /* may be NULL */
-    void (*close)(bf_source *source);                                 /* may be NULL */
+    bf_status (*remember)(bf_source *source, int threads, bf_error *err); /* may be NULL */
+    void (*forget)(bf_source *source);                                    /* the same */
+    void (*close)(bf_source *source);                                     /* may be NULL */
 };
 
 /* All of it must outlive the source. */

@@ -150,5 +150,6 @@ bf_status bf_samples_split(bf_searching *s)
                                 {data, order + held + checked, fitted, &s->fitting},
                                 validation};
     BF_TRY(store_portions(s, portions, BF_COUNT(portions)));
-    return bf_data_remember(data, false, s->err);
+    bf_data_forget(data);
+    return BF_OK;
 }

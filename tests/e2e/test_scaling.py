@@ -5,6 +5,7 @@ import pytest
 from bench.replay import Batch, Job, recorded_batches
 from clusters import query
 from onnx.helper import make_node
+from PIL import Image
 from support import bitfront, save_model
 
 
@@ -45,6 +46,37 @@ def test_a_run_records_how_much_of_each_job_was_shared(runs):
     assert all(0 <= job.span <= job.shared <= job.work for job in jobs)
     shared = {batch.stage for batch in batches if any(job.span < job.shared for job in batch.jobs)}
     assert shared >= {"rounding weights", "refitting"}
+
+
+@pytest.fixture
+def photo_search(tmp_path):
+    """Enough photos for several rounds of decoding ahead."""
+    random = np.random.default_rng(0)
+    (tmp_path / "photos").mkdir()
+    for i in range(70):
+        pixels = random.integers(0, 256, (40 + i, 64, 3), np.uint8)
+        Image.fromarray(pixels).save(tmp_path / f"photos/{i:02}.png")
+    weights = {"w": np.float32(random.normal(size=(4, 3, 3, 3)))}
+    nodes = [make_node("Conv", ["x", "w"], ["y"], "conv")]
+    inputs, outputs = {"x": ["N", 3, 8, 8]}, {"y": ["N", 4, 6, 6]}
+    model = save_model(tmp_path / "m.onnx", nodes, inputs, outputs, weights)
+    return ["search", model, "--data", tmp_path / "photos", "--scale", "1/255", "--points", "1"]
+
+
+def test_photos_decoded_side_by_side_give_the_same_frontier(photo_search, tmp_path):
+    for threads in "14":
+        done = bitfront(*photo_search, "--threads", threads, "-o", tmp_path / threads)
+        assert done.stderr.count("scaling images") == 1
+    assert len({(tmp_path / run / "frontier.json").read_bytes() for run in "14"}) == 1
+
+
+def test_the_first_bad_photo_is_the_one_named(photo_search, tmp_path):
+    for name in ("20.png", "21.png"):
+        photo = tmp_path / "photos" / name
+        photo.write_bytes(photo.read_bytes()[:200])
+    done = bitfront(*photo_search, "--threads", "4", "-o", tmp_path / "run", status=2)
+    assert "20.png" in done.stderr
+    assert "21.png" not in done.stderr
 
 
 @pytest.mark.parametrize(
