@@ -9,9 +9,16 @@ typedef struct {
     uint64_t state;
 } bf_random;
 
+/* The state that a seed reaches after so many draws. */
+static inline bf_random bf_random_after(uint64_t seed, uint64_t draws)
+{
+    return (bf_random){seed + draws * 0x9e3779b97f4a7c15U};
+}
+
 static inline uint64_t bf_random_next(bf_random *random)
 {
-    uint64_t z = random->state += 0x9e3779b97f4a7c15U;
+    *random = bf_random_after(random->state, 1);
+    uint64_t z = random->state;
     z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9U;
     z = (z ^ (z >> 27)) * 0x94d049bb133111ebU;
     return z ^ (z >> 31);

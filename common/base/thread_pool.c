@@ -1,6 +1,7 @@
 #include "common/base/thread_pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -8,15 +9,18 @@
 #include "common/base/clock.h"
 #include "common/base/util.h"
 
-/* About 0.2 ms. Waking a helper for less would gain nothing. */
-static const double least_shared_cost = 1e7;
+/* About 40 µs, and 0.2 ms. A loop under the second is over before a core is likely to come free. */
+static const double least_shared_cost = 2e6, always_offered_cost = 1e7;
+
+/* Loops come in bursts, and a thread that sleeps takes tens of microseconds to wake. */
+static const double watching_seconds = 2e-4;
 
 /* A loop in progress. It lives on its owner's stack. */
 typedef struct offer {
     struct offer *next;
     const bf_loop *loop;
     atomic_size_t started; /* where the next piece begins */
-    int hands;
+    atomic_int hands;
     double seconds, longest;
     pthread_cond_t finished;
 } offer;
@@ -25,10 +29,11 @@ struct bf_thread_pool {
     pthread_mutex_t mutex; /* guards the rest, and the offers */
     pthread_cond_t wanted;
     int cores;
-    atomic_int working; /* jobs, and helpers at a loop; also read between pieces */
-    offer *offers;      /* oldest first */
+    atomic_int working;  /* jobs, and helpers at a loop; also read between pieces */
+    offer *offers;       /* oldest first */
+    atomic_uint offered; /* how many there have been */
     bool closing;
-    int helper_count, resting;
+    int helper_count, resting, watching;
     pthread_t helpers[];
 };
 
@@ -68,7 +73,7 @@ static void *help(void *argument);
 /* Calls one helper, which calls the next. If no thread can start, the owners do without. */
 static void call_helper(bf_thread_pool *pool)
 {
-    if (!find_work(pool))
+    if (pool->watching > 0 || !find_work(pool))
         return;
     if (pool->resting > 0)
         pthread_cond_signal(&pool->wanted);
@@ -106,9 +111,30 @@ static void take_pieces(bf_thread_pool *pool, offer *o, bool helping)
         pthread_cond_signal(&o->finished);
 }
 
+static bool may_keep_watching(double start)
+{
+    sched_yield();
+    return bf_clock_now() - start < watching_seconds;
+}
+
+/* Called, and returns, with the mutex held. False if no offer came. */
+static bool watch_for_offer(bf_thread_pool *pool)
+{
+    const unsigned seen = pool->offered;
+    pool->watching++;
+    pthread_mutex_unlock(&pool->mutex);
+    for (double start = bf_clock_now();
+         pool->offered == seen && pool->working < pool->cores && may_keep_watching(start);)
+        continue;
+    pthread_mutex_lock(&pool->mutex);
+    pool->watching--;
+    return pool->offered != seen;
+}
+
 static void *help(void *argument)
 {
     bf_thread_pool *pool = argument;
+    bool alert = false;
     pthread_mutex_lock(&pool->mutex);
     while (!pool->closing) {
         offer *o = find_work(pool);
@@ -116,10 +142,14 @@ static void *help(void *argument)
             pool->working++;
             take_pieces(pool, o, true);
             pool->working--;
+            alert = true;
+        } else if (alert && pool->working < pool->cores) {
+            alert = watch_for_offer(pool);
         } else {
             pool->resting++;
             pthread_cond_wait(&pool->wanted, &pool->mutex);
             pool->resting--;
+            alert = true;
         }
     }
     pthread_mutex_unlock(&pool->mutex);
@@ -159,16 +189,29 @@ static void run_offer(bf_thread_pool *pool, offer *o)
 {
     pthread_mutex_lock(&pool->mutex);
     *link_to(pool, NULL) = o;
+    pool->offered++;
     take_pieces(pool, o, false);
     *link_to(pool, o) = o->next;
+    if (o->hands > 0) {
+        pthread_mutex_unlock(&pool->mutex);
+        for (double start = bf_clock_now(); o->hands > 0 && may_keep_watching(start);)
+            continue;
+        pthread_mutex_lock(&pool->mutex);
+    }
     while (o->hands > 0)
         pthread_cond_wait(&o->finished, &pool->mutex);
     pthread_mutex_unlock(&pool->mutex);
 }
 
+bool bf_parallel_shares(const bf_parallel *parallel, double cost)
+{
+    return parallel && cost >= least_shared_cost &&
+           (cost >= always_offered_cost || parallel->pool->working < parallel->pool->cores);
+}
+
 void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop)
 {
-    if (!parallel || loop->count <= loop->step || loop->cost < least_shared_cost) {
+    if (loop->count <= loop->step || !bf_parallel_shares(parallel, loop->cost)) {
         for (size_t first = 0; first < loop->count; first += loop->step)
             run_piece(loop, first);
         return;

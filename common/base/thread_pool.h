@@ -52,6 +52,9 @@ typedef struct {
     void *user;
 } bf_loop;
 
+/* Whether a loop of that cost is offered to other threads. Accepts NULL. */
+bool bf_parallel_shares(const bf_parallel *parallel, double cost);
+
 /* Returns when the loop is done. For the job's own thread, and not from within a piece. If
  * `parallel` is NULL, this thread does it all. */
 void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop);

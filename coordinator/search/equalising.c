@@ -14,7 +14,7 @@
 #include "coordinator/search/state.h"
 #include "coordinator/target/storage.h"
 
-enum { RANGE_SAMPLES = 128, BIAS_SAMPLES = 16, JUDGING_SAMPLES = 64, SHARDS_IN_A_JOB = 2 };
+enum { RANGE_SAMPLES = 128, SAMPLES_A_BIAS_SAMPLE = 8, JUDGING_SAMPLES = 64, SHARDS_IN_A_JOB = 2 };
 enum { VERDICT_VERSION = 2 };
 
 static const char VERDICTS[] = "equalisation";
@@ -22,6 +22,10 @@ static const char VERDICTS[] = "equalisation";
 /* The model changes only for a gain beyond the trials' noise. Of strengths that are about as good
  * the lowest wins, since it is the easiest on narrow weights. */
 static const double clear_gain = 0.7, as_good = 1.2;
+
+/* A trial calibrates a large model on fewer samples, each of which has many values. */
+enum { LEAST_TRIAL_SAMPLES = 32 };
+static const double trial_macs = 6e10;
 
 /* Of a time limit. If that is too little, the model stays as it is. */
 static const double time_share = 0.3;
@@ -34,7 +38,7 @@ typedef struct {
 typedef struct {
     bf_searching *s;
     bf_arena arena;
-    bf_samples ranging, judging;
+    bf_samples ranging, trying, judging;
     bf_channels channels;
     bf_peaks *peaks; /* for each site */
     bf_balance balance;
@@ -148,11 +152,16 @@ static bf_status simplify(const bf_net *net, bf_arena *arena, bf_net *out, bf_er
     return BF_OK;
 }
 
+static size_t bias_samples(const equalising *e)
+{
+    return BF_CEIL_DIV(bf_samples_count(&e->trying), SAMPLES_A_BIAS_SAMPLE);
+}
+
 static bf_status measure_trial(const equalising *e, bf_searching *trial, double *error)
 {
     BF_TRY(bf_search_store_net(trial, trial->err));
     BF_TRY(bf_search_calibrate(trial));
-    trial->fitting = bf_samples_head(&e->ranging, BIAS_SAMPLES);
+    trial->fitting = bf_samples_head(&e->trying, bias_samples(e));
     if (!trial->cut_short)
         BF_TRY(bf_search_round(trial));
     if (trial->cut_short)
@@ -184,7 +193,7 @@ static bf_status run_trial(equalising *e, const bf_net *net, bf_arena *arena, do
                           .on_trial = true,
                           .elements = e->s->elements,
                           .outlook = e->s->outlook,
-                          .fitting = e->ranging,
+                          .fitting = e->trying,
                           .checking = e->judging};
     bf_net simple;
     BF_TRY(simplify(net, arena, &simple, trial.err));
@@ -211,13 +220,15 @@ static bf_status try_strength(equalising *e, int strength, double *error)
     return status;
 }
 
-/* The ends are tried first, and the middle only where the upper end is the better by far. */
+/* The upper end is tried only if the lower does no harm, and the middle only where the upper end is
+ * the better by far. */
 static bf_status judge(equalising *e, verdict *out)
 {
     double before, errors[BF_STRENGTH_COUNT] = {INFINITY, INFINITY, INFINITY};
     BF_TRY(try_strength(e, BF_NONE, &before));
     BF_TRY(try_strength(e, 0, &errors[0]));
-    BF_TRY(try_strength(e, 2, &errors[2]));
+    if (errors[0] < before)
+        BF_TRY(try_strength(e, 2, &errors[2]));
     if (errors[2] * as_good < errors[0] && errors[2] < before * clear_gain)
         BF_TRY(try_strength(e, 1, &errors[1]));
     double least = BF_MIN(BF_MIN(errors[0], errors[1]), errors[2]);
@@ -292,8 +303,9 @@ static void announce(const equalising *e, const verdict *chosen)
 static double forecast(const equalising *e)
 {
     const bf_searching *s = e->s;
-    return 4 * bf_effort_calibration(s, bf_samples_count(&e->ranging)) +
-           3 * (bf_effort_float(s, BIAS_SAMPLES) +
+    return bf_effort_calibration(s, bf_samples_count(&e->ranging)) +
+           3 * (bf_effort_calibration(s, bf_samples_count(&e->trying)) +
+                bf_effort_float(s, bias_samples(e)) +
                 bf_effort_measuring(s, 1, bf_samples_count(&e->judging)));
 }
 
@@ -332,8 +344,10 @@ static bool has_quantizer_to_cross(const bf_searching *s)
 
 bf_status bf_search_equalise(bf_searching *s)
 {
+    const double tried = BF_CLAMP(trial_macs / (double)s->macs, LEAST_TRIAL_SAMPLES, RANGE_SAMPLES);
     equalising e = {.s = s,
                     .ranging = bf_samples_head(&s->fitting, RANGE_SAMPLES),
+                    .trying = bf_samples_head(&s->fitting, (size_t)tried),
                     .judging = bf_samples_head(&s->checking, JUDGING_SAMPLES),
                     .deadline = bf_search_deadline(s, time_share)};
     /* The two branches of a merged decoder share their weights, and only one would be rewritten. */

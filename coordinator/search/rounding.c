@@ -2,7 +2,7 @@
  *
  * A job runs the float model as far as its layers, gathers their covariances and rounds them. In a
  * large model that would make a few long jobs. So the inputs of far layers are traced beforehand,
- * and a dear layer is surveyed by one job and then rounded by one for each format.
+ * and a dear layer is surveyed and factored by one job and then rounded by one for each format.
  *
  * Weights that a time limit leaves no room for are rounded to nearest, which needs no samples. */
 #include <float.h>
@@ -176,6 +176,17 @@ static void split_formats(rounding *r, bf_round_request request, group own, int 
     }
 }
 
+/* Formats with one scale a channel can share a survey's Cholesky factor, which doubles its size. */
+static bool shares_factor(const bf_searching *s, int site)
+{
+    int count = 0;
+    for (int id = 0; (id = bf_formats_next(request_for(s, site).formats, id));) {
+        bf_qweight outline = bf_qweight_outline_as(s->net, site, id);
+        count += outline.group == outline.length;
+    }
+    return count > 1;
+}
+
 /* `open` is the group that the next request could join, or NULL. */
 static void plan_site(rounding *r, bf_round_request request, group **open)
 {
@@ -190,7 +201,8 @@ static void plan_site(rounding *r, bf_round_request request, group **open)
     bool near = own.traced || own.cost.forward <= BF_MAX(long_job, own.cost.widths);
     if (near && own.cost.uses == 1 && bf_formats_count(formats) > 1 &&
         own.cost.widths > long_job / 2 &&
-        afford(&r->survey_bytes, own.cost.covariance / 2, most_survey_bytes)) {
+        afford(&r->survey_bytes, own.cost.covariance / (shares_factor(r->s, request.site) ? 1 : 2),
+               most_survey_bytes)) {
         request.surveyed = true;
         for (int id = 0; (id = bf_formats_next(formats, id));) {
             request.formats = BF_FORMAT(id);
@@ -292,7 +304,7 @@ static bf_status survey(rounding *r)
     for (const group *g = r->surveys; g < r->surveys + r->survey_count; g++) {
         int site = r->requests[g->first].site;
         bf_buffer spec = {0};
-        bf_survey_spec(&r->subject, trace_for(r, g), site, &spec);
+        bf_survey_spec(&r->subject, trace_for(r, g), site, shares_factor(s, site), &spec);
         BF_TRY(bf_jobs_add(s, &r->surveying.jobs, &spec, "the covariance of %s",
                            s->net->sites[site].name));
         bf_jobs_weigh(&r->surveying.jobs, forward_work(r, g) + g->cost.gram);

@@ -129,9 +129,9 @@ static call call_of(const layer *l)
 {
     call c = {.form = l->form, .a = patches_of(l)};
     size_t columns = (size_t)l->columns, unit = is_float(l->form) ? 1 : BF_QUAD;
-    c.b = (bf_panels){weights, columns, c.a.step_count * BF_PANEL * unit, BF_PANEL * unit};
+    c.b = (bf_panels){weights, columns, c.a.step_count * BF_PANEL * unit, BF_PANEL * unit, 0};
     if (is_gram(l->form))
-        c.b = (bf_panels){weights, columns, BF_PANEL * unit, columns * unit};
+        c.b = (bf_panels){weights, columns, BF_PANEL * unit, columns * unit, 0};
     c.reals = (bf_float_output){outputs, columns, scales, is_gram(l->form), -INFINITY, INFINITY};
     c.ints = (bf_int_output){.kind = is_gram(l->form) ? BF_OUTPUT_SUMS : BF_OUTPUT_CODES,
                              .c = outputs,

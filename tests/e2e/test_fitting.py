@@ -109,6 +109,27 @@ def test_samples_that_never_vary_are_fitted(tmp_path, kind):
     assert refitted <= compensated <= nearest * 1.01 and refitted < 0.1
 
 
+def test_refit_spends_nothing_on_what_a_relu_cuts_off(tmp_path):
+    """Half the samples lie far below the Relu. The best line through both halves would cost the
+    other half more than ten times this error."""
+    random = np.random.default_rng(0)
+    weights = {"w1": np.abs(normal(random, CHANNELS, 8)), "w2": normal(random, 8, 4)}
+    nodes = [
+        make_node("MatMul", ["x", "w1"], ["h"], "first"),
+        make_node("Relu", ["h"], ["r"]),
+        make_node("MatMul", ["r", "w2"], ["y"], "second"),
+    ]
+    model = save_model(tmp_path / "m.onnx", nodes, {"x": ["N", 2, CHANNELS]}, {"y": None}, weights)
+    np.save(tmp_path / "x.npy", np.float32(random.normal([[1], [-8]], 0.3, (400, 2, CHANNELS))))
+    widths = ("--weight-bits=3", "--activation-bits=8")
+    errors = []
+    for options in (["--no-refit"], []):
+        bitfront("search", model, "--data=x.npy", *widths, *options, cwd=tmp_path)
+        errors += [point["error"] for point in points_of(tmp_path / "run")]
+    print(errors)
+    assert errors[1] < 0.1 * errors[0]
+
+
 def test_a_grouped_transposed_convolution_exports_as_measured(tmp_path):
     """Its groups share their scales in ONNX, so it is rounded to nearest whatever the method."""
     layer = ("ConvTranspose", (CHANNELS, 6, 2, 2), {"group": 2, "strides": [2, 1]}, IMAGE)

@@ -47,7 +47,7 @@ static bool multiplies(probe *p, bool coded)
     const void *data = coded ? (const void *)p->codes : p->reals;
     const size_t together = coded ? BF_QUAD : 1;
     bf_patches a = {data, ROWS, STEPS, p->rows, p->steps};
-    bf_panels b = {data, COLUMNS, BF_PANEL * together, COLUMNS * together};
+    bf_panels b = {data, COLUMNS, BF_PANEL * together, COLUMNS * together, 0};
     memset(p->expected, 0, sizeof p->expected);
     if (coded)
         p->kernels->gemm_u8(&a, &b, &(bf_int_output){.c = p->expected, .stride = COLUMNS});

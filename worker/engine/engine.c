@@ -44,6 +44,26 @@ void bf_engine_free(bf_engine *engine)
     free(engine);
 }
 
+bool bf_engine_has_lanes(const bf_engine *engine)
+{
+    return !engine->device && !engine->program->flows;
+}
+
+bf_status bf_engine_open_lane(const bf_engine *engine, bf_engine *lane, bf_error *err)
+{
+    *lane = (bf_engine){.kernels = engine->kernels,
+                        .program = engine->program,
+                        .pages_out = engine->pages_out,
+                        .scratch = aligned_alloc(64, BF_SCRATCH_BYTES)};
+    return lane->scratch ? BF_OK : BF_NO_MEMORY(err);
+}
+
+void bf_engine_close_lane(bf_engine *lane)
+{
+    bf_pool_clear(&lane->pool);
+    free(lane->scratch);
+}
+
 void bf_engine_use(bf_engine *engine, bf_device_queue *device)
 {
     bf_offload_forget(engine);

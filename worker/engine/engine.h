@@ -25,6 +25,14 @@ bf_status bf_engine_create(const bf_net *net, const bf_kernels *kernels, bf_engi
                            bf_error *err);
 void bf_engine_free(bf_engine *engine);
 
+/* Whether other threads can run this engine's steps at the same time, each on a lane. */
+bool bf_engine_has_lanes(const bf_engine *engine);
+
+/* A lane has memory of its own, runs what `engine` has bound, and binds nothing. A frame moves to
+ * it, and back before it is closed, by a change of its `pool`. */
+bf_status bf_engine_open_lane(const bf_engine *engine, bf_engine *lane, bf_error *err);
+void bf_engine_close_lane(bf_engine *lane);
+
 /* Steps run on that device from now on, or on the CPU for NULL. Go back to the CPU, with every
  * frame freed, before the queue is settled. */
 void bf_engine_use(bf_engine *engine, bf_device_queue *device);

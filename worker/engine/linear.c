@@ -1,31 +1,14 @@
 /* The LINEAR step: integer where its input and weights are, and float otherwise. */
 #include "common/base/util.h"
 #include "common/quant/dynamic.h"
+#include "worker/engine/layer_product.h"
 #include "worker/engine/offload.h"
-
-enum { SHARED_ROWS = 384 }; /* in a piece of a float product */
-
-typedef struct {
-    const bf_kernels *kernels;
-    bf_patches patches;
-    bf_panels panels;
-    bf_float_output out;
-} float_product;
-
-static void multiply_rows(void *user, size_t first, size_t end)
-{
-    float_product part = *(const float_product *)user;
-    part.patches.rows += first;
-    part.patches.row_count = end - first;
-    part.out.c += first * part.out.stride;
-    part.kernels->gemm_f32(&part.patches, &part.panels, &part.out);
-}
 
 static bf_status run_float(bf_stepping *s, const bf_bound_layer *layer)
 {
     const bf_step *step = s->step;
     const bf_im2col *p = &step->im2col;
-    const float *in, *weights = layer->weights->data;
+    const float *in;
     const void *padded;
     void *data;
     BF_TRY(layer->dynamic_part ? bf_step_dynamic_reals(s, layer->dynamic_part, &in)
@@ -33,21 +16,10 @@ static bf_status run_float(bf_stepping *s, const bf_bound_layer *layer)
     BF_TRY(bf_step_pad(s, in, false, &padded));
     BF_TRY(bf_step_allocate(s, step->outputs[0], false, &data));
 
-    bf_patches patches = bf_im2col_reals(p, padded, s->frame->runs);
-    bf_float_output out = {data, p->groups * p->columns, layer->bias, false, step->low, step->high};
-    if (p->depthwise)
-        s->engine->kernels->depthwise_f32(&patches, p->groups, weights, &out);
-    for (size_t g = 0; !p->depthwise && g < p->groups; g++) {
-        bf_panels panels = {weights + g * layer->weights->group_size, p->columns,
-                            p->depth * BF_PANEL, BF_PANEL};
-        patches.a = (const float *)padded + g * p->group_stride;
-        out.c = (float *)data + g * p->columns;
-        out.bias = layer->bias + g * p->columns;
-        float_product all = {s->engine->kernels, patches, panels, out};
-        double cost = (double)(patches.row_count * p->depth * p->columns);
-        bf_parallel_for(s->engine->parallel,
-                        &(bf_loop){patches.row_count, SHARED_ROWS, cost, multiply_rows, &all});
-    }
+    const int runs = s->frame->runs;
+    bf_layer_product_reals(
+        &(bf_layer_product){s->engine, p, layer->weights, bf_im2col_reals(p, padded, runs), runs},
+        (bf_float_output){data, p->groups * p->columns, layer->bias, false, step->low, step->high});
     return bf_step_quantize(s, step->outputs[0]);
 }
 
@@ -74,22 +46,10 @@ static bf_int_output describe_output(const bf_stepping *s, const bf_bound_layer 
     return out;
 }
 
-static bool convolved_3x3(const bf_stepping *s, const uint8_t *padded, const bf_panels *panels,
-                          const bf_int_output *out)
-{
-    const bf_kernels *kernels = s->engine->kernels;
-    bf_images images = s->step->im2col.images;
-    images.codes = padded;
-    images.count *= (size_t)s->frame->runs;
-    return images.count && kernels->convolve_3x3 &&
-           kernels->convolve_3x3(&images, panels, out, s->engine->scratch);
-}
-
 static bf_status run_integer(bf_stepping *s, const bf_bound_layer *layer, const bf_step *sum)
 {
     const bf_step *step = s->step;
     const bf_im2col *p = &step->im2col;
-    const int8_t *weights = layer->weights->data;
     bf_int_output out = describe_output(s, layer);
     bool coded = out.kind == BF_OUTPUT_CODES;
     if (sum) {
@@ -100,21 +60,10 @@ static bf_status run_integer(bf_stepping *s, const bf_bound_layer *layer, const 
     BF_TRY(bf_step_pad(s, s->frame->slots[step->inputs[0]]->data, true, &padded));
     BF_TRY(bf_step_allocate(s, (sum ? sum : step)->outputs[0], coded, &out.c));
 
-    const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
-    bf_patches patches = bf_im2col_codes(p, padded, s->frame->runs);
-    if (p->depthwise)
-        s->engine->kernels->depthwise_u8(&patches, p->groups, weights, &out);
-    for (size_t g = 0; !p->depthwise && g < p->groups; g++) {
-        bf_panels panels = {weights + g * layer->weights->group_size, p->columns,
-                            patches.step_count * step_size, step_size};
-        bf_int_output part = out;
-        patches.a = (const uint8_t *)padded + g * p->group_stride;
-        part.c = (uint8_t *)out.c + g * p->columns * (coded ? 1 : sizeof(float));
-        part.bias += g * p->columns;
-        part.scales += g * p->columns;
-        if (!convolved_3x3(s, padded, &panels, &part))
-            s->engine->kernels->gemm_u8(&patches, &panels, &part);
-    }
+    const int runs = s->frame->runs;
+    bf_layer_product_codes(
+        &(bf_layer_product){s->engine, p, layer->weights, bf_im2col_codes(p, padded, runs), runs},
+        out);
     return coded ? BF_OK : bf_step_quantize(s, step->outputs[0]);
 }
 
@@ -130,8 +79,8 @@ static bf_status multiply_groups(bf_stepping *s, const bf_bound_layer *layer, co
     BF_TRY(bf_step_allocate(s, step->outputs[0], false, &data));
     const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
     bf_patches patches = bf_im2col_codes(p, codes, s->frame->runs);
-    bf_panels panels = {layer->weights->data, p->columns, patches.step_count * step_size,
-                        step_size};
+    bf_panels panels = {layer->weights->data, p->columns, patches.step_count * step_size, step_size,
+                        0};
     s->engine->kernels->gemm_groups(
         &patches, &panels, groups,
         &(bf_float_output){data, p->columns, layer->bias, false, step->low, step->high});

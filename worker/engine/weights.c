@@ -1,5 +1,6 @@
 #include "worker/engine/weights.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +10,15 @@
 enum { DEEPEST_INTEGER = 1 << 16, SPARE_CHANNELS = BF_SLACK / sizeof(float) };
 enum { STEP_BYTES = BF_PANEL * BF_QUAD };
 
-typedef enum { FORM_FLOAT, FORM_HALF, FORM_REALS, FORM_CODES, FORM_BLOCKS, FORM_TENSOR } form;
+typedef enum {
+    FORM_FLOAT,
+    FORM_HALF,
+    FORM_NEAREST,
+    FORM_REALS,
+    FORM_CODES,
+    FORM_BLOCKS,
+    FORM_TENSOR
+} form;
 
 /* A weight being packed. Its data is made in a scratch arena, and moved to its home at the end. */
 typedef struct {
@@ -249,6 +258,28 @@ static bf_status copy_channels(const float *from, size_t count, entry *e, float 
     return BF_OK;
 }
 
+static bf_status pack_nearest(const bf_kernels *kernels, const bf_im2col *p, const float *rows,
+                              bf_arena *scratch, entry *e, bf_error *err)
+{
+    const size_t channels = p->groups * p->columns;
+    bf_qweight weight = {8, (int64_t)channels, .length = (int64_t)p->depth,
+                         .group = (int64_t)p->depth};
+    uint8_t *row;
+    BF_ALLOC(scratch, row, p->depth, err);
+    BF_ALLOC(scratch, weight.codes, channels * p->depth, err);
+    BF_ALLOC(scratch, weight.zeros, channels, err);
+    BF_TRY(copy_channels(NULL, channels, e, &e->packed.scales, err));
+    for (size_t c = 0; c < channels; c++, rows += p->depth) {
+        bf_extent extent = {0};
+        kernels->extent(p->depth, rows, &extent);
+        float scale = e->packed.scales[c] = fmaxf(-extent.low, extent.high) / INT8_MAX;
+        kernels->quantize(p->depth, rows, &(bf_rounding){scale, -INT8_MIN, 1, UINT8_MAX}, row);
+        for (size_t i = 0; i < p->depth; i++)
+            weight.codes[c * p->depth + i] = (int16_t)(row[i] + INT8_MIN);
+    }
+    return pack_codes(kernels, p, &weight, scratch, e, err);
+}
+
 static bf_status fill_float(const bf_weights *weights, const bf_im2col *p, bf_arena *scratch,
                             entry *e, bf_error *err)
 {
@@ -259,6 +290,8 @@ static bf_status fill_float(const bf_weights *weights, const bf_im2col *p, bf_ar
     BF_ALLOC(scratch, rows, channels * p->depth, err);
     bf_site_rows(net, e->key.site, rows);
     BF_TRY(copy_channels(bias ? bias->data : NULL, channels, e, &e->packed.bias, err));
+    if (e->key.form == FORM_NEAREST && p->depth <= DEEPEST_INTEGER)
+        return pack_nearest(weights->kernels, p, rows, scratch, e, err);
     if (e->key.form == FORM_HALF) {
         uint16_t *halves;
         BF_ALLOC(scratch, halves, channels * p->depth, err);
@@ -304,7 +337,7 @@ static bf_status fill(const bf_weights *weights, const bf_im2col *p, const bf_bl
                       bf_arena *scratch, entry *e, bf_error *err)
 {
     const bf_net *net = weights->program->net;
-    if (e->key.form == FORM_FLOAT || e->key.form == FORM_HALF)
+    if (e->key.form == FORM_FLOAT || e->key.form == FORM_HALF || e->key.form == FORM_NEAREST)
         return fill_float(weights, p, scratch, e, err);
     bf_qweight weight;
     BF_TRY(bf_qweight_load(net, e->key.site, blobs, &e->key.hash, scratch, &weight, err));
@@ -394,7 +427,7 @@ bf_status bf_weights_packed(bf_weights *weights, const bf_step *step, const bf_b
 {
     bf_weight_key wanted = {.site = weights->program->net->layers[step->index].weight,
                             .layer = step->index};
-    wanted.form = weights->halve ? FORM_HALF : FORM_FLOAT;
+    wanted.form = how == BF_AS_NEAREST ? FORM_NEAREST : weights->halve ? FORM_HALF : FORM_FLOAT;
     if (hash) {
         wanted.form = how == BF_AS_REALS   ? FORM_REALS
                       : how == BF_AS_CODES ? FORM_CODES

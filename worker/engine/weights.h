@@ -25,8 +25,9 @@ typedef struct {
 typedef enum {
     BF_AS_REALS,
     BF_AS_CODES,
-    BF_AS_BLOCKS, /* codes, where one scale a channel is repeated for each BF_DYNAMIC_BLOCKS block
-                   */
+    BF_AS_BLOCKS,  /* codes, where one scale a channel is repeated for each BF_DYNAMIC_BLOCKS block
+                    */
+    BF_AS_NEAREST, /* of the float weights alone: the nearest codes of 8 bits */
 } bf_packing;
 
 typedef struct bf_weights bf_weights;

@@ -314,11 +314,25 @@ static void add_totals(const bf_lags *l, int32_t first, int32_t count, double *s
             sums[c] += l->totals[pixel * l->channels + c];
 }
 
-void bf_lags_finish(bf_lags *l, bf_parallel *parallel)
+void bf_lags_close(bf_lags *l, bf_parallel *parallel)
 {
     if (l->held)
         flush(l, parallel);
     bf_mirrors_fetch(&l->mirrors, l->sums);
+}
+
+void bf_lags_merge(bf_lags *l, const bf_lags *from)
+{
+    int32_t *restrict sums = (void *)l->sums;
+    const int32_t *more = (const void *)from->sums;
+    for (size_t i = 0, count = l->lag_count * l->channels * l->sums_pitch; i < count; i++)
+        sums[i] += more[i];
+    l->products.kernels->add_scaled(l->pixels * l->channels, from->totals, 1, l->totals);
+    l->runs += from->runs;
+}
+
+void bf_lags_finish(bf_lags *l)
+{
     for (lag *own = l->lags; l->products.coded && own < l->lags + l->lag_count; own++) {
         for (const stretch *s = own->stretches; s < own->stretches + own->stretch_count; s++) {
             add_totals(l, s->later, s->count, own->later);

@@ -24,7 +24,11 @@ void bf_lags_release(bf_lags *lags);
 
 /* `padded` is one run's padded input. `parallel` may be NULL. */
 void bf_lags_add(bf_lags *lags, const void *padded, bf_parallel *parallel);
-void bf_lags_finish(bf_lags *lags, bf_parallel *parallel);
+void bf_lags_close(bf_lags *lags, bf_parallel *parallel);
+
+/* After closing. Only the lags of codes can be merged. */
+void bf_lags_merge(bf_lags *into, const bf_lags *from);
+void bf_lags_finish(bf_lags *lags);
 
 /* After finishing: out[j] is the sum over all patches of x[i] * x[j], for j <= i. Codes count from
  * their zero point. */

@@ -5,64 +5,48 @@
 #include <string.h>
 
 #include "common/base/util.h"
-#include "worker/fit/lags.h"
+#include "worker/fit/moment_sums.h"
 #include "worker/fit/on_device.h"
-#include "worker/fit/products.h"
 
-enum { CHUNK = BF_PRODUCT_ROWS, FINISHED_ROWS = 32 };
+/* Each part has a Gram matrix of its own. */
+enum { PARTS_ELEMENTS = 6 << 20 };
 
 /* A token's row counts as if its input and its target had at most this many times the median sum of
  * squares. A first token can have 100,000 times that, and would leave nothing of the others. But
  * they all attend to it, so it may still count as much as a sequence of them. */
 static const float heaviest_token = 256;
 
-struct bf_moments {
-    bf_arena arena;
-    bf_moments_options options;
-    const bf_kernels *kernels;
-    bf_rounding grid;
-    bf_picker picker;
-    size_t width, channels;         /* of a whole row's patches, and of its targets */
-    size_t span;                    /* of the covariance */
-    size_t pitch, target_pitch;     /* of the chunk's rows */
-    size_t gram_pitch, cross_pitch; /* of the products' rows */
-    size_t count, held;             /* rows that were finite, and that are in the chunk */
-    double weight;                  /* of the rows so far */
-    float roots[CHUNK];             /* of the chunk's rows' weights, by which they are scaled */
-    float heaviest_x, heaviest_y;
-    bf_products of_reals, of_codes;
-    /* Floats have an early row taken off, which keeps their products from cancelling. */
-    float *x, *y, *x_origin, *y_origin, *partial;
-    uint8_t *codes, *left;
-    int8_t *right;
-    double *x_sums, *y_sums;
-    void *gram;    /* int32 where there is a `left`, else float */
-    bf_lags *lags; /* in its place, where every row is sampled and they overlap */
-    float *cross;
-    bf_mirrors mirrors; /* on a device, where the sums then stay until the end */
-};
-
-/* Its patches are put in the order of the weights at once, since blocks are made in that. */
-static bool is_deep(const bf_moments *m)
+int bf_moments_parts(const bf_moments_options *o)
 {
-    return m->span < m->options.im2col->depth;
+    const bf_im2col *p = o->im2col;
+    const size_t elements = o->covariance ? p->groups * p->depth * p->depth : 0;
+    int parts = o->codes && !o->tokens && p->depth <= BF_DEEPEST_COVARIANCE ? BF_MOST_PARTS : 1;
+    while (parts > 1 && (size_t)parts * elements > PARTS_ELEMENTS)
+        parts /= 2;
+    return parts;
 }
 
-static bf_status allocate_gram(bf_moments *m, bf_error *err)
+static bf_status allocate_products(bf_moments *m, bf_error *err)
 {
     const bf_moments_options *o = &m->options;
+    const bf_im2col *p = o->im2col;
     bf_arena *arena = &m->arena;
     if (m->picker.wanted == m->picker.total && !is_deep(m) && !o->tokens)
-        BF_TRY(bf_lags_create(o->im2col, o->runs, o->codes, m->kernels, arena, &m->lags, err));
-    if (m->lags)
-        return BF_OK;
-    if (!(m->gram = bf_arena_alloc(arena, m->width * m->gram_pitch, sizeof(float))))
+        BF_TRY(bf_lags_create(p, o->part_runs ? o->part_runs : o->runs, o->codes, m->kernels, arena,
+                              &m->lags, err));
+    if (!m->lags && !(m->gram = bf_arena_alloc(arena, m->width * m->gram_pitch, sizeof(float))))
         return BF_NO_MEMORY(err);
-    if (!o->codes || is_deep(m) || o->tokens)
+    if (o->targets)
+        BF_ALLOC(arena, m->cross, m->width * m->cross_pitch, err);
+    if (!is_exact(m))
         return BF_OK;
     BF_ALLOC(arena, m->left, CHUNK * m->pitch, err);
     BF_ALLOC(arena, m->right, CHUNK * m->pitch, err);
-    return bf_products_prepare(m->kernels, o->codes, m->width, arena, &m->of_codes, err);
+    BF_TRY(bf_products_prepare(m->kernels, o->codes, m->width, arena, &m->of_codes, err));
+    if (!o->targets || p->groups > 1 || m->picker.wanted < BF_CODED_CROSS_ROWS * p->depth)
+        return BF_OK;
+    return bf_coded_cross_prepare(&m->of_codes, m->grid.zero, p->depth, p->columns, arena,
+                                  &m->coded_cross, err);
 }
 
 static bf_status use_device(bf_moments *m, bf_error *err)
@@ -82,23 +66,24 @@ static bf_status allocate(bf_moments *m, bf_error *err)
 {
     const bf_moments_options *o = &m->options;
     bf_arena *arena = &m->arena;
-    BF_TRY(bf_picker_start(o->layer, o->im2col, o->runs, arena, &m->picker, err));
+    BF_TRY(bf_picker_start(o->layer, o->im2col, o->runs, o->covariance, arena, &m->picker, err));
     BF_TRY(bf_products_prepare(m->kernels, NULL, m->width, arena, &m->of_reals, err));
-    BF_ALLOC(arena, m->x, CHUNK * m->pitch, err);
     BF_ALLOC(arena, m->x_origin, m->width, err);
     BF_ALLOC(arena, m->x_sums, m->width, err);
     BF_ALLOC(arena, m->partial, BF_MAX(m->width, m->channels), err);
     if (o->codes)
         BF_ALLOC(arena, m->codes, CHUNK * m->pitch, err);
     if (o->covariance)
-        BF_TRY(allocate_gram(m, err));
+        BF_TRY(allocate_products(m, err));
+    if (is_exact(m))
+        BF_ALLOC(arena, m->code_sums, m->width, err);
+    if (!is_exact(m) || (m->cross && !m->coded_cross.right))
+        BF_ALLOC(arena, m->x, CHUNK * m->pitch, err);
     if (o->targets) {
         BF_ALLOC(arena, m->y, CHUNK * m->target_pitch, err);
         BF_ALLOC(arena, m->y_origin, m->channels, err);
         BF_ALLOC(arena, m->y_sums, m->channels, err);
     }
-    if (o->targets && o->covariance)
-        BF_ALLOC(arena, m->cross, m->width * m->cross_pitch, err);
     bool worth_it = o->covariance && o->im2col->depth >= BF_LEAST_DEVICE_DEPTH;
     return o->device && worth_it ? use_device(m, err) : BF_OK;
 }
@@ -114,6 +99,7 @@ bf_status bf_moments_create(const bf_moments_options *options, const bf_kernels 
     m->span = bf_covariance_span(p->depth);
     m->options.covariance &= !options->targets || !is_deep(m);
     m->kernels = kernels;
+    m->helpers = options->part_runs ? NULL : options->parallel;
     m->grid = options->codes ? *options->codes : (bf_rounding){.scale = 1};
     m->width = p->groups * p->depth;
     m->channels = p->groups * p->columns;
@@ -148,6 +134,18 @@ static void add_columns(bf_moments *m, const float *rows, size_t pitch, size_t w
         sums[j] += m->partial[j];
 }
 
+/* 255 * CHUNK < 2^16. */
+static void add_code_columns(const bf_moments *m)
+{
+    const size_t width = m->width;
+    uint16_t *restrict sums = memset(m->code_sums, 0, width * sizeof *m->code_sums);
+    for (const uint8_t *row = m->codes; row < m->codes + m->held * m->pitch; row += m->pitch)
+        for (size_t j = 0; j < width; j++)
+            sums[j] = (uint16_t)(sums[j] + row[j]);
+    for (size_t j = 0; j < width; j++)
+        m->x_sums[j] += sums[j] - (int32_t)m->held * m->grid.zero;
+}
+
 static void interleave_codes(bf_moments *m)
 {
     size_t padded = BF_ROUND_UP(m->held, BF_QUAD);
@@ -165,14 +163,15 @@ static void add_products(const bf_moments *m, const bf_products *kind, const bf_
     if (m->mirrors.queue)
         bf_products_add_mirrored(kind, product, &m->mirrors, NULL, 1);
     else
-        bf_products_add(kind, product, m->options.parallel);
+        bf_products_add(kind, product, m->helpers);
 }
 
 static void send_chunk(const bf_moments *m)
 {
-    if (m->cross || (m->gram && !m->left))
+    if (m->cross || m->gram)
         bf_mirrors_send(&m->mirrors, m->x);
-    bf_mirrors_send(&m->mirrors, m->y);
+    if (!m->coded_cross.right)
+        bf_mirrors_send(&m->mirrors, m->y);
     bf_mirrors_send(&m->mirrors, m->left);
     bf_mirrors_send(&m->mirrors, m->right);
 }
@@ -181,8 +180,11 @@ static void add_group(const bf_moments *m, size_t group)
 {
     const bf_im2col *p = m->options.im2col;
     size_t start = group * p->depth;
-    bf_operands product = {.left = m->x + start, .left_columns = p->depth, .rows = m->held};
-    if (m->cross) {
+    bf_operands product = {.left_columns = p->depth, .rows = m->held};
+    if (m->coded_cross.right) {
+        bf_coded_cross_add(&m->coded_cross, m->left, m->cross, &m->mirrors, m->helpers);
+    } else if (m->cross) {
+        product.left = m->x + start;
         product.right = m->y + group * p->columns;
         product.right_columns = p->columns;
         product.right_pitch = m->target_pitch;
@@ -194,13 +196,14 @@ static void add_group(const bf_moments *m, size_t group)
     product.lower = true;
     product.sums_pitch = m->gram_pitch;
     for (size_t base = start; m->gram && base < start + p->depth; base += m->span) {
-        product.left = product.right = m->x + base;
         product.left_columns = BF_MIN(m->span, start + p->depth - base);
         product.sums = (float *)m->gram + base * m->gram_pitch;
         if (m->left) {
             product.left = m->left + BF_QUAD * base;
             product.right = m->right + BF_QUAD * base;
             product.rows = BF_ROUND_UP(m->held, BF_QUAD);
+        } else {
+            product.left = product.right = m->x + base;
         }
         add_products(m, m->left ? &m->of_codes : &m->of_reals, &product);
     }
@@ -249,9 +252,18 @@ static void centre(bf_moments *m, float *rows, size_t pitch, size_t width, float
     }
 }
 
+/* Rounding needs an origin in the middle of the targets, which a single row may be far from. */
+static void round_targets(bf_moments *m)
+{
+    for (size_t i = 0; m->count == m->held && i < m->held; i++)
+        m->kernels->add_scaled(m->channels, m->y + i * m->target_pitch, 1 / (float)m->held,
+                               m->y_origin);
+    bf_coded_cross_round(&m->coded_cross, m->held, m->y, m->y_origin, m->y_sums);
+}
+
 static void flush(bf_moments *m)
 {
-    const bool tokens = m->options.tokens, exact = m->lags || (m->codes && !tokens);
+    const bool tokens = m->options.tokens;
     for (size_t i = 0; i < m->held; i++)
         m->roots[i] = 1;
     size_t x_row = tokens ? weigh_tokens(m, m->x, m->pitch, m->width, &m->heaviest_x) : 0;
@@ -259,13 +271,19 @@ static void flush(bf_moments *m)
         tokens && m->y ? weigh_tokens(m, m->y, m->target_pitch, m->channels, &m->heaviest_y) : 0;
     for (size_t i = 0; i < m->held; i++)
         m->weight += (double)m->roots[i] * m->roots[i];
-    centre(m, m->x, m->pitch, m->width, exact ? NULL : m->x_origin, x_row);
-    add_columns(m, m->x, m->pitch, m->width, m->x_sums);
-    if (m->y) {
+    if (is_exact(m)) {
+        add_code_columns(m);
+    } else {
+        centre(m, m->x, m->pitch, m->width, m->lags ? NULL : m->x_origin, x_row);
+        add_columns(m, m->x, m->pitch, m->width, m->x_sums);
+    }
+    if (m->coded_cross.right) {
+        round_targets(m);
+    } else if (m->y) {
         centre(m, m->y, m->target_pitch, m->channels, m->y_origin, y_row);
         add_columns(m, m->y, m->target_pitch, m->channels, m->y_sums);
     }
-    if (m->left && m->codes)
+    if (m->left)
         interleave_codes(m);
     send_chunk(m);
     for (size_t g = 0; m->options.covariance && g < m->options.im2col->groups; g++)
@@ -281,13 +299,14 @@ static bool all_finite(const bf_moments *m, size_t count, const float *values)
 static void take_row(bf_moments *m, const void *padded, size_t row, const float *target)
 {
     const bf_im2col *p = m->options.im2col;
-    float *x = m->x + m->held * m->pitch;
+    float *x = m->x ? m->x + m->held * m->pitch : NULL;
     if (target && !m->lags && !all_finite(m, m->channels, target))
         return;
     if (m->codes) {
         uint8_t *codes = m->codes + m->held * m->pitch;
         bf_im2col_unfold(p, padded, 1, row, codes);
-        m->kernels->dequantize(m->width, codes, 1, m->grid.zero, x);
+        if (x)
+            m->kernels->dequantize(m->width, codes, 1, m->grid.zero, x);
     } else {
         bf_im2col_unfold(p, padded, sizeof *x, row, x);
     }
@@ -306,6 +325,11 @@ static void take_row(bf_moments *m, const void *padded, size_t row, const float 
         flush(m);
 }
 
+void bf_moments_seek(bf_moments *m, size_t run)
+{
+    m->picker.run = run;
+}
+
 const bf_picker *bf_moments_pick(bf_moments *m, int runs)
 {
     bf_picker_advance(&m->picker, runs);
@@ -321,7 +345,7 @@ static bool add_run(bf_moments *m, const void *padded, size_t run, const float *
     if ((!m->codes && !all_finite(m, count, own)) ||
         (targets && !all_finite(m, p->rows * m->channels, targets)))
         return false;
-    bf_lags_add(m->lags, own, m->options.parallel);
+    bf_lags_add(m->lags, own, m->helpers);
     return true;
 }
 
@@ -338,125 +362,15 @@ void bf_moments_add(bf_moments *m, const void *padded, const float *targets)
     }
 }
 
-/* The sums over rows of x[i] * x[j], for j <= i within a block that starts at `start`. */
-static void sum_row(const bf_moments *m, size_t start, size_t i, double *out)
+void bf_moments_close(bf_moments *m)
 {
-    const size_t at = (start + i) * m->gram_pitch;
-    const double *sums = m->x_sums + start;
-    if (m->lags)
-        bf_lags_row(m->lags, i, out);
-    else if (m->left)
-        for (size_t j = 0; j <= i; j++)
-            out[j] = bf_products_centre(((const int32_t *)m->gram)[at + j], m->grid.zero,
-                                        (double)m->count, sums[i], sums[j]);
-    else
-        for (size_t j = 0; j <= i; j++)
-            out[j] = ((const float *)m->gram)[at + j];
-}
-
-typedef struct {
-    const bf_moments *m;
-    const bf_statistics *out;
-    double share;         /* of one row in a mean */
-    size_t start, size;   /* of the block */
-    const int32_t *order; /* NULL where it is in order */
-} finishing;
-
-static void place_rows(void *user, size_t first, size_t end)
-{
-    const finishing *f = user;
-    const bf_moments *m = f->m;
-    const double *sums = m->x_sums + f->start, unit = f->share * m->grid.scale * m->grid.scale;
-    double products[BF_DEEPEST_COVARIANCE];
-    for (size_t i = first; i < end; i++) {
-        size_t place = f->start + (f->order ? (size_t)f->order[i] : i);
-        float *row = f->out->covariance + place * m->span;
-        const double mean = sums[i] * f->share;
-        sum_row(m, f->start, i, products);
-        for (size_t j = 0; j <= i; j++)
-            row[j] = (float)((products[j] - mean * sums[j]) * unit);
-    }
-}
-
-static void place_columns(void *user, size_t first, size_t end)
-{
-    const finishing *f = user;
-    const int32_t *order = f->order;
-    const size_t depth = f->size;
-    float before[BF_DEEPEST_COVARIANCE];
-    for (size_t i = first; i < end; i++) {
-        float *row = f->out->covariance + (f->start + i) * depth;
-        memcpy(before, row, depth * sizeof *row);
-        for (size_t j = 0; j < depth; j++)
-            row[order[j]] = before[j];
-    }
-}
-
-/* Rows go to their places first, and columns last, which keeps the writes near each other. */
-static void finish_covariance(finishing *f)
-{
-    const bf_moments_options *o = &f->m->options;
-    const size_t depth = f->size, span = f->m->span;
-    const double cost = BF_ELEMENT_COST * (double)(depth * depth);
-    bf_parallel_for(o->parallel, &(bf_loop){depth, FINISHED_ROWS, cost, place_rows, f});
-    bf_statistics_mirror(f->out->covariance + f->start * span, depth, span, f->order, o->parallel);
-    if (f->order)
-        bf_parallel_for(o->parallel, &(bf_loop){depth, FINISHED_ROWS, cost, place_columns, f});
-}
-
-static void finish_cross(void *user, size_t first, size_t end)
-{
-    const finishing *f = user;
-    const bf_moments *m = f->m;
-    const int32_t *order = m->options.im2col->order;
-    const size_t depth = f->out->depth, columns = f->out->columns;
-    for (size_t channel = first; channel < end; channel++) {
-        size_t start = channel / columns * depth, column = channel % columns;
-        for (size_t i = 0; i < depth; i++) {
-            double centred = m->cross[(start + i) * m->cross_pitch + column] -
-                             m->x_sums[start + i] * m->y_sums[channel] * f->share;
-            f->out->cross[channel * depth + (size_t)order[i]] =
-                (float)(centred * f->share * m->grid.scale);
-        }
-    }
-}
-
-bf_status bf_moments_finish(bf_moments *m, bf_arena *arena, bf_statistics *out, bf_error *err)
-{
-    const bf_im2col *p = m->options.im2col;
+    if (m->closed)
+        return;
+    m->closed = true;
     if (m->held)
         flush(m);
     if (m->lags)
-        bf_lags_finish(m->lags, m->options.parallel);
+        bf_lags_close(m->lags, m->helpers);
     bf_mirrors_fetch(&m->mirrors, m->gram);
     bf_mirrors_fetch(&m->mirrors, m->cross);
-    *out = bf_statistics_outline(m->options.layer, p);
-    out->rows = m->count;
-    BF_ALLOC(arena, out->mean, m->width, err);
-    if (!(m->weight > 0))
-        return BF_OK;
-    double share = 1 / m->weight;
-    for (size_t i = 0; i < m->width; i++) {
-        size_t place = is_deep(m) ? i : i / p->depth * p->depth + (size_t)p->order[i % p->depth];
-        out->mean[place] = (m->x_origin[i] + m->x_sums[i] * share) * m->grid.scale;
-    }
-    if (m->y)
-        BF_ALLOC(arena, out->target, m->channels, err);
-    for (size_t c = 0; m->y && c < m->channels; c++)
-        out->target[c] = m->y_origin[c] + m->y_sums[c] * share;
-    if (!m->options.covariance)
-        return BF_OK;
-    BF_ALLOC(arena, out->covariance, m->width * m->span, err);
-    finishing f = {.m = m, .out = out, .share = share, .order = is_deep(m) ? NULL : p->order};
-    for (; f.start < m->width; f.start += f.size) {
-        f.size = BF_MIN(m->span, p->depth - f.start % p->depth);
-        finish_covariance(&f);
-    }
-    if (m->cross) {
-        BF_ALLOC(arena, out->cross, m->channels * p->depth, err);
-        double cost = BF_ELEMENT_COST * (double)(m->channels * p->depth);
-        bf_parallel_for(m->options.parallel,
-                        &(bf_loop){m->channels, FINISHED_ROWS, cost, finish_cross, &f});
-    }
-    return BF_OK;
 }

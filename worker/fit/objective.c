@@ -47,7 +47,8 @@ static void accumulate(const bf_objective *o, const bf_patches *a, const float *
         bf_patches part = *a;
         part.steps += first;
         part.step_count = BF_MIN(a->step_count - first, (size_t)CACHED_STEPS);
-        o->kernels->gemm_f32(&part, &(bf_panels){b + first * b_pitch, columns, BF_PANEL, b_pitch},
+        o->kernels->gemm_f32(&part,
+                             &(bf_panels){b + first * b_pitch, columns, BF_PANEL, b_pitch, 0},
                              &(bf_float_output){c, c_pitch, NULL, true, -INFINITY, INFINITY});
     }
 }
@@ -119,7 +120,13 @@ static bool factor(bf_objective *o, float *weighted, const int32_t *weighted_ste
 typedef struct {
     const bf_objective *objective;
     const float *covariance;
+    const bf_factor *known; /* or NULL */
 } loading;
+
+static float *factor_row(const bf_factor *factor, size_t depth, size_t i)
+{
+    return factor->rows + bf_factor_elements(depth) - bf_factor_elements(depth - i);
+}
 
 static void load_rows(void *user, size_t first, size_t end)
 {
@@ -129,12 +136,16 @@ static void load_rows(void *user, size_t first, size_t end)
     for (size_t i = first; i < end; i++) {
         const size_t base = i - i % o->span, width = BF_MIN(o->span, o->depth - base);
         const float *from = l->covariance + (size_t)o->order[i] * o->span - base;
-        float *row = o->feedback + i * o->pitch, *off_diagonal = o->off_diagonal + i * o->pitch;
+        const size_t own = i - base;
+        float *row = o->off_diagonal + i * o->pitch, *upper = o->feedback + i * o->pitch + own;
         for (size_t j = 0; j < width; j++)
             row[j] = from[o->order[base + j]] * shrink;
-        o->diagonal[i] = row[i - base] = BF_MAX(row[i - base], 0) + o->damping;
-        o->kernels->binary[BF_DIV](width, row, 1, &o->diagonal[i], 0, off_diagonal);
-        off_diagonal[i - base] = 0;
+        o->diagonal[i] = row[own] = BF_MAX(row[own], 0) + o->damping;
+        memcpy(upper, l->known ? factor_row(l->known, width, i) : row + own,
+               (width - own) * sizeof *row);
+        o->pivots[i] = *upper;
+        o->kernels->binary[BF_DIV](width, row, 1, &o->diagonal[i], 0, row);
+        row[own] = 0;
     }
 }
 
@@ -182,8 +193,8 @@ static void choose_order(bf_objective *o, const float *covariance, size_t group,
         o->order[i] = ranks[i].input;
 }
 
-static bf_status decompose(bf_objective *o, const float *covariance, size_t group, bf_arena *arena,
-                           bf_error *err)
+static bf_status decompose(bf_objective *o, const bf_factor *known, const float *covariance,
+                           size_t group, bf_arena *arena, bf_error *err)
 {
     ranked *ranks;
     float *weighted;
@@ -200,10 +211,14 @@ static bf_status decompose(bf_objective *o, const float *covariance, size_t grou
     }
     choose_order(o, covariance, group, ranks);
     const double cost = BF_ELEMENT_COST * (double)(o->depth * o->span);
+    /* A device is quicker to make the factor again than to be sent it. */
+    known = o->device.queue ? NULL : known;
+    o->damping = known ? known->damping : o->damping;
     for (int attempt = 0; attempt < ATTEMPTS && !bf_device_failed(o->device.queue); attempt++) {
         bf_parallel_for(o->parallel, &(bf_loop){o->depth, SHARED_ROWS, cost, load_rows,
-                                                &(loading){o, covariance}});
-        if (o->device.queue ? factor_on_device(o) : factor_blocks(o, weighted, weighted_steps))
+                                                &(loading){o, covariance, known}});
+        if (known ||
+            (o->device.queue ? factor_on_device(o) : factor_blocks(o, weighted, weighted_steps)))
             return BF_OK;
         o->damping *= 4;
     }
@@ -215,14 +230,14 @@ bf_status bf_objective_create(const float *covariance, size_t depth, size_t grou
                               const bf_kernels *kernels, bf_parallel *parallel, bf_arena *arena,
                               bf_objective *out, bf_error *err)
 {
-    return bf_objective_create_on(NULL, covariance, depth, group, damping, kernels, parallel, arena,
-                                  out, err);
+    return bf_objective_create_on(NULL, NULL, covariance, depth, group, damping, kernels, parallel,
+                                  arena, out, err);
 }
 
-bf_status bf_objective_create_on(bf_device_queue *device, const float *covariance, size_t depth,
-                                 size_t group, double damping, const bf_kernels *kernels,
-                                 bf_parallel *parallel, bf_arena *arena, bf_objective *out,
-                                 bf_error *err)
+bf_status bf_objective_create_on(bf_device_queue *device, const bf_factor *known,
+                                 const float *covariance, size_t depth, size_t group,
+                                 double damping, const bf_kernels *kernels, bf_parallel *parallel,
+                                 bf_arena *arena, bf_objective *out, bf_error *err)
 {
     const size_t span = bf_covariance_span(depth);
     *out = (bf_objective){.kernels = kernels,
@@ -246,12 +261,27 @@ bf_status bf_objective_create_on(bf_device_queue *device, const float *covarianc
     if (!(out->unit > 1e-30 && out->unit < 1e30))
         out->unit = 0;
     else if (covariance)
-        BF_TRY(decompose(out, covariance, group, arena, err));
+        BF_TRY(decompose(out, known, covariance, group, arena, err));
     if (out->feedback)
         return BF_OK;
     out->device.queue = NULL;
     for (size_t i = 0; i < depth; i++)
         out->diagonal[i] = out->pivots[i] = 1;
+    return BF_OK;
+}
+
+bf_status bf_objective_keep_factor(const bf_objective *o, bf_arena *arena, bf_factor *out,
+                                   bf_error *err)
+{
+    if (!o->feedback || o->span < o->depth)
+        return BF_OK;
+    out->damping = o->damping;
+    BF_ALLOC(arena, out->rows, bf_factor_elements(o->depth), err);
+    for (size_t i = 0; i < o->depth; i++) {
+        float *row = factor_row(out, o->depth, i);
+        memcpy(row, o->feedback + i * o->pitch + i, (o->depth - i) * sizeof *row);
+        *row = o->pivots[i];
+    }
     return BF_OK;
 }
 

@@ -42,7 +42,7 @@ static void add_strip(const bf_products *p, const bf_operands *of, size_t row, s
                     p->columns, p->steps};
     bf_panels b = {(const char *)of->right + 4 * step * of->right_pitch,
                    of->lower ? first + count : of->right_columns, BF_PANEL * together,
-                   of->right_pitch * together};
+                   of->right_pitch * together, 0};
     void *sums = (char *)of->sums + 4 * first * of->sums_pitch;
     if (p->coded)
         p->kernels->gemm_u8(&a, &b,

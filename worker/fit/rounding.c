@@ -14,8 +14,12 @@ enum { TRIAL_BUDGET = 4608, LEAST_TRIALS = 4, MOST_TRIALS = 32, LONG_ROW = 2048 
 /* The same for a group, in each layout: this many up to 4 bits, and half as many above. */
 enum { GROUP_TRIALS = 16 };
 
-/* A long row's loss changes smoothly with its scale, so within this the coarse search is enough. */
-static const float narrow_reach = 0.25F;
+/* A long row's loss changes smoothly with its scale. So its fine search takes two trials, within
+ * the first of these it needs none, and within the second two coarse ones are enough. */
+static const float narrow_reach = 0.25F, tiny_reach = 0.2F;
+
+/* So that a layer's channels make several pieces of a loop, each still wide enough for a kernel. */
+enum { WANTED_TILES = 8, TILE_UNIT = 32 };
 
 /* A tile of work. Each column is one channel at one trial scale, so that the kernels run across
  * columns. Matrices are [depth][pitch] in the objective's order, and grids [groups][width].
@@ -144,13 +148,14 @@ static void set_best_grids(tile *t, size_t group)
 /* One scale a channel */
 
 /* Tries factors spread evenly over `reach` either side of each channel's centre. */
-static void search_factors(tile *t, const bf_code_layout *layout, const float *centres, float reach)
+static void search_factors(tile *t, const bf_code_layout *layout, const float *centres, float reach,
+                           size_t trials)
 {
-    for (size_t trial = 0; trial < t->trials; trial += t->copies) {
-        size_t copies = BF_MIN(t->copies, t->trials - trial);
+    for (size_t trial = 0; trial < trials; trial += t->copies) {
+        size_t copies = BF_MIN(t->copies, trials - trial);
         t->columns = t->channels * copies;
         for (size_t copy = 0; copy < copies; copy++) {
-            float offset = reach * ((float)(2 * (trial + copy) + 1) / (float)t->trials - 1);
+            float offset = reach * ((float)(2 * (trial + copy) + 1) / (float)trials - 1);
             for (size_t c = 0; c < t->channels; c++)
                 t->factors[copy * t->channels + c] = centres[c] + offset;
         }
@@ -164,14 +169,19 @@ static void round_by_channel(tile *t)
 {
     const bf_codes *codes = &t->task->codes;
     float reach = (codes->most_factor - codes->least_factor) / 2, *centres = t->centres;
+    const bool is_long = t->objective->depth > LONG_ROW;
     forget_best(t, codes->least_factor + reach);
     if (reach > 0 && !t->task->shared) {
         memcpy(centres, t->best_factors, row_bytes(t));
         for (int k = 0; k < codes->layout_count; k++)
-            search_factors(t, &codes->layouts[k], centres, reach);
+            search_factors(t, &codes->layouts[k], centres, reach,
+                           is_long && reach < tiny_reach ? 2 : t->trials);
         memcpy(centres, t->best_factors, row_bytes(t));
-        if (t->objective->depth <= LONG_ROW || reach > narrow_reach)
-            search_factors(t, NULL, centres, reach * BF_MAX(2 / (float)t->trials, (float)0.15));
+        if (!is_long)
+            search_factors(t, NULL, centres, reach * BF_MAX(2 / (float)t->trials, (float)0.15),
+                           t->trials);
+        else if (reach > narrow_reach)
+            search_factors(t, NULL, centres, reach * 4 / (3 * (float)t->trials), 2);
     }
     set_best_grids(t, 0);
     round_all(t, BF_SWEEP_FEEDBACK);
@@ -287,10 +297,12 @@ static void solve_scales(tile *t)
 
 static void polish(tile *t)
 {
-    bool free_scale = !t->task->shared && !t->task->codes.style->power_of_two &&
-                      !t->task->codes.half_scales && t->groups == 1;
-    /* Long rows are dear, and a second pass does little for them, or for groups. */
-    for (int pass = t->objective->depth > LONG_ROW || t->groups > 1; pass < 2; pass++) {
+    /* Long rows are dear. Solving for their scales gains under 0.5%, and a second pass little more,
+     * as it does for groups. */
+    const bool briefly = t->objective->depth > LONG_ROW || t->groups > 1;
+    const bool free_scale = !t->task->shared && !t->task->codes.style->power_of_two &&
+                            !t->task->codes.half_scales && !briefly;
+    for (int pass = briefly; pass < 2; pass++) {
         if (t->objective->feedback)
             round_all(t, BF_SWEEP_DESCENT);
         if (free_scale)
@@ -414,8 +426,11 @@ bf_status bf_rounding_run(const bf_rounding_task *task, bf_qweight *out, double 
     /* A group's trials are too short to repay a device's launches. */
     all.on_device = objective->device.queue && bf_qweight_groups(out) == 1;
     all.most_columns = all.on_device ? bf_device_columns(depth) : BF_MOST_COLUMNS;
+    size_t channels = all.most_columns;
+    if (!all.on_device && objective->feedback)
+        channels = BF_MIN(channels, BF_ROUND_UP(BF_CEIL_DIV(task->count, WANTED_TILES), TILE_UNIT));
     bf_parallel_for(all.on_device ? NULL : objective->parallel,
-                    &(bf_loop){task->count, all.most_columns, cost, round_channels, &all});
+                    &(bf_loop){task->count, channels, cost, round_channels, &all});
     for (size_t c = 0; c < task->count; c++)
         *loss += all.losses[c] * objective->unit;
     free(all.losses);

@@ -67,6 +67,9 @@ bf_status bf_statistics_save(const bf_statistics *s, const bf_blobs *blobs, bf_h
     bf_pack_int(&out, s->covariance != NULL);
     for (size_t i = 0; s->covariance && i < s->groups * s->depth; i++)
         bf_pack_bytes(&out, s->covariance + i * span, (i % s->depth % span + 1) * sizeof(float));
+    bf_pack_real(&out, s->factor.rows ? s->factor.damping : 0);
+    if (s->factor.rows)
+        bf_pack_bytes(&out, s->factor.rows, bf_factor_elements(s->depth) * sizeof(float));
     bf_status status = bf_buffer_check(&out, err);
     if (status == BF_OK)
         status = blobs->put(blobs->self, bf_buffer_span(&out), hash, err);
@@ -88,6 +91,10 @@ static bf_status unpack(bf_span bytes, bf_arena *arena, bf_statistics *s, bf_err
         if (!in.failed)
             memcpy(s->covariance + i * span, row.data, row.size);
     }
+    s->factor.damping = (float)bf_unpack_real(&in);
+    if (s->factor.damping > 0)
+        s->factor.rows = bf_unpack_array(&in, arena, bf_factor_elements(s->depth), sizeof(float));
+    in.failed |= s->factor.rows && (!s->covariance || s->groups > 1 || span < s->depth);
     return bf_unpack_end(&in, "a layer's covariance", err);
 }
 

@@ -18,6 +18,17 @@ enum { BF_DEEPEST_COVARIANCE = 8192 };
 /* The depth, or for a deeper layer a power of two that keeps the matrix small. */
 size_t bf_covariance_span(size_t depth);
 
+/* A covariance's Cholesky factor, as objective.h has it for one scale a channel. */
+typedef struct {
+    float damping;
+    float *rows; /* each row's pivot and then its elements past the diagonal; or NULL */
+} bf_factor;
+
+static inline size_t bf_factor_elements(size_t depth)
+{
+    return depth * (depth + 1) / 2;
+}
+
 /* Elements of a patch are in the order of a row of the weights. */
 typedef struct {
     int layer;
@@ -27,6 +38,7 @@ typedef struct {
     float *covariance; /* [groups][depth][span], or NULL */
     double *target;    /* [channels], the mean of the wanted output; or NULL */
     float *cross;      /* [channels][depth], its covariance with the patch; or NULL */
+    bf_factor factor;  /* if that was worth keeping */
 } bf_statistics;
 
 /* Empty, in the layer's shape. */
@@ -37,8 +49,8 @@ bf_statistics bf_statistics_outline(int layer, const bf_im2col *im2col);
 void bf_statistics_mirror(float *matrix, size_t size, size_t pitch, const int32_t *order,
                           bf_parallel *parallel);
 
-/* The mean and the covariance, as an interim blob. Loading starts from an outline, and allocates in
- * `arena`. */
+/* The mean, the covariance and the factor, as an interim blob. Loading starts from an outline, and
+ * allocates in `arena`. */
 bf_status bf_statistics_save(const bf_statistics *statistics, const bf_blobs *blobs, bf_hash *hash,
                              bf_error *err);
 bf_status bf_statistics_load(const bf_blobs *blobs, const bf_hash *hash, bf_parallel *parallel,

@@ -20,6 +20,10 @@ static const float pair_margin = 2;
  * weight too, that is added to the covariance at this share of its mean variance. */
 static const double lookup_damping = 0.3;
 
+/* A convolution's patches overlap, and so say less than as many separate rows. With fewer than this
+ * for each input, a deep one's regression fits more noise than error, and is the dearest of all. */
+enum { DEEP_CONVOLUTION = 2048, ROWS_AN_INPUT = 16 };
+
 typedef struct {
     const bf_fit *fit;
     bf_qweight outline;
@@ -53,6 +57,20 @@ bool bf_fit_compensates(const bf_net *net, int site)
         linear |= layer->weight == site && layer->linear;
     }
     return linear && method && method->compensates;
+}
+
+bool bf_fit_regresses(const bf_net *net, int layer, const bf_im2col *im2col, size_t runs)
+{
+    /* Other readers of a shared weight were fitted to it as it is. */
+    const int site = net->layers[layer].weight;
+    int readers = 0;
+    for (int i = 0; i < net->layer_count; i++)
+        readers += net->layers[i].weight == site;
+    const bool overlapping = im2col->depth > im2col->group_stride;
+    const bool starved = overlapping && im2col->depth > DEEP_CONVOLUTION &&
+                         im2col->rows * runs < ROWS_AN_INPUT * im2col->depth;
+    return readers == 1 && bf_fit_compensates(net, site) && !starved &&
+           im2col->depth <= BF_DEEPEST_COVARIANCE;
 }
 
 int bf_fit_recurrent_layer(const bf_net *net, int site)
@@ -212,7 +230,9 @@ static bf_status fit_group(fitting *f, size_t group, bf_fitted *leader, bf_arena
     const bf_style *style = &fit->net->sites[fit->site].style;
     size_t count = f->channels / f->groups, first = group * count;
     bf_objective objective;
-    BF_TRY(bf_objective_create_on(fit->device,
+    const bool known =
+        fit->use_count == 1 && fit->uses->factor.rows && (size_t)leader->weight.group == f->depth;
+    BF_TRY(bf_objective_create_on(fit->device, known ? &fit->uses->factor : NULL,
                                   f->covariance ? f->covariance + group * f->depth * f->span : NULL,
                                   f->depth, (size_t)leader->weight.group, f->damping, fit->kernels,
                                   fit->parallel, scratch, &objective, err));
@@ -290,6 +310,25 @@ static bf_status check_finite(const fitting *f, bf_error *err)
                        "and exported",
                        f->fit->net->sites[f->fit->site].name);
     return BF_OK;
+}
+
+bf_status bf_fit_factor(const bf_fit *fit, bf_arena *arena, bf_error *err)
+{
+    fitting f = {.fit = fit, .depth = fit->uses->depth};
+    f.span = bf_covariance_span(f.depth);
+    pool_covariances(&f);
+    if (!f.covariance || f.groups > 1 || f.span < f.depth)
+        return BF_OK;
+    bf_arena scratch = {0};
+    bf_objective objective;
+    bf_status status =
+        bf_objective_create_on(fit->device, NULL, f.covariance, f.depth, f.depth, f.damping,
+                               fit->kernels, fit->parallel, &scratch, &objective, err);
+    if (status == BF_OK)
+        status = bf_objective_keep_factor(&objective, arena, &fit->uses->factor, err);
+    bf_device_factor_clear(&objective.device);
+    bf_arena_clear(&scratch);
+    return status;
 }
 
 bf_status bf_fit_weight(const bf_fit *fit, bf_formats formats, bf_arena *arena, bf_fitted *out,

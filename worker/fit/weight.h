@@ -31,11 +31,19 @@ typedef struct {
  * linear layers read it, alone or beside a Gather. */
 bool bf_fit_compensates(const bf_net *net, int site);
 
-/* The same for the W or R of one RNN, GRU or LSTM: that layer, or else BF_NONE. */
+/* Whether a refit on so many runs solves for a linear layer's weights, and not for its bias alone.
+ */
+bool bf_fit_regresses(const bf_net *net, int layer, const bf_im2col *im2col, size_t runs);
+
+/* As bf_fit_compensates, for the W or R of one RNN, GRU or LSTM: that layer, or else BF_NONE. */
 int bf_fit_recurrent_layer(const bf_net *net, int site);
 
 /* Whether a linear layer's rows are the tokens of a sequence. */
 bool bf_fit_reads_tokens(const bf_net *net, int layer, const bf_im2col *im2col);
+
+/* For a site with one use: adds to that the factor which its formats of one scale a channel share.
+ * Allocates in `arena`. */
+bf_status bf_fit_factor(const bf_fit *fit, bf_arena *arena, bf_error *err);
 
 /* `out` has an item for each of `formats`, in the order of their ids. Allocates in `arena`. */
 bf_status bf_fit_weight(const bf_fit *fit, bf_formats formats, bf_arena *arena, bf_fitted *out,

@@ -64,6 +64,16 @@ static bf_status finish_point(void *user, int index, const bf_frame *frame, bf_e
                         m->tallies + (size_t)index * m->tally_size, err);
 }
 
+static bf_status finish_reference(const measuring *m, const bf_work_block *block, bf_frame *frame)
+{
+    const bf_work *work = m->work;
+    BF_TRY(bf_references_recall(work->references, block->hash, block->first_run, frame, work->err));
+    BF_TRY(bf_engine_run(work->engine, &m->floats, frame, work->engine->program->step_count,
+                         work->err));
+    bf_references_keep(work->references, block->hash, block->first_run, frame);
+    return BF_OK;
+}
+
 static bf_status visit(void *user, bf_work_block *block)
 {
     measuring *m = user;
@@ -73,8 +83,7 @@ static bf_status visit(void *user, bf_work_block *block)
     m->comparison.shard = block->shard;
     m->comparison.first_run = block->first_run;
     m->comparison.reference = reference;
-    bf_status status = bf_engine_run(work->engine, &m->floats, reference,
-                                     work->engine->program->step_count, work->err);
+    bf_status status = finish_reference(m, block, reference);
     if (status == BF_OK)
         status = bf_prefix_tree_run(&m->tree, block->frame, work->err);
     bf_frame_free(reference);

@@ -4,6 +4,7 @@
 
 static void destroy(bf_cached_net *net)
 {
+    bf_references_clear(&net->references);
     bf_weight_cache_free(net->weights);
     bf_net_free(net->net);
     free(net);
@@ -18,7 +19,7 @@ static bf_status find_or_load(bf_net_cache *cache, const bf_blobs *blobs, const 
     bf_cached_net *net = malloc(sizeof *net);
     if (!net)
         return BF_NO_MEMORY(err);
-    *net = (bf_cached_net){.hash = *hash, .next = cache->nets};
+    *net = (bf_cached_net){.hash = *hash, .references = BF_REFERENCES_INIT, .next = cache->nets};
     bf_status status = bf_net_load(blobs, hash, &net->net, err);
     if (status == BF_OK)
         status = bf_weight_cache_create(net->net->space.weight_count, &net->weights, err);

@@ -6,11 +6,13 @@
 
 #include "common/quant/net.h"
 #include "worker/engine/weight_cache.h"
+#include "worker/jobs/references.h"
 
 typedef struct bf_cached_net {
     bf_hash hash;
     bf_net *net;
     bf_weight_cache *weights;
+    bf_references references;
 
     struct bf_cached_net *next; /* this and the rest are the cache's own */
     int holders;

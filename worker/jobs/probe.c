@@ -37,13 +37,13 @@ static void multiply(const bf_kernels *kernels, const operands *in, bf_buffer *s
     int32_t sums[ROWS * COLUMNS] = {0};
     bf_patches a = {in->reals, ROWS, STEPS, in->rows, in->steps};
     bf_float_output out = {reals, COLUMNS, NULL, false, -INFINITY, INFINITY};
-    kernels->gemm_f32(&a, &(bf_panels){in->reals, COLUMNS, BF_PANEL, COLUMNS}, &out);
+    kernels->gemm_f32(&a, &(bf_panels){in->reals, COLUMNS, BF_PANEL, COLUMNS, 0}, &out);
     bf_buffer_append(seen, reals, sizeof reals);
     kernels->depthwise_f32(&a, COLUMNS, in->reals, &out);
     bf_buffer_append(seen, reals, sizeof reals);
 
     a.a = in->codes;
-    bf_panels b = {in->codes, COLUMNS, (size_t)BF_PANEL * BF_QUAD, (size_t)COLUMNS * BF_QUAD};
+    bf_panels b = {in->codes, COLUMNS, (size_t)BF_PANEL * BF_QUAD, (size_t)COLUMNS * BF_QUAD, 0};
     bf_int_output exact = {.c = sums, .stride = COLUMNS};
     kernels->gemm_u8(&a, &b, &exact);
     bf_buffer_append(seen, sums, sizeof sums);

@@ -2,9 +2,7 @@
  * quantized layers before it really give into the output that the float model has there. */
 #include "worker/fit/weight.h"
 #include "worker/jobs/allowances.h"
-#include "worker/jobs/playback.h"
-#include "worker/jobs/stash.h"
-#include "worker/jobs/targets.h"
+#include "worker/jobs/pass.h"
 
 static const size_t memory_limit = (size_t)256 << 20;
 
@@ -13,11 +11,8 @@ typedef struct {
     bf_point point;
     double pull;
     bf_allowances *allowances; /* NULL without a limit on the size */
-    bf_binding floats, quantized;
-    bf_stash *stash;
-    bf_playback targets; /* with these, the float frames stay empty */
-    int step;            /* being fitted */
-    bf_moments *moments;
+    bf_passes passes;
+    int step; /* being fitted */
 } refitting;
 
 void bf_refit_spec(const bf_subject *subject, const bf_hash *trace, const bf_net *net,
@@ -35,49 +30,17 @@ static bf_status keep_block(void *user, bf_work_block *block)
 {
     refitting *r = user;
     bf_frame *frame = block->frame, *floats;
-    BF_TRY(r->targets.part_count
+    BF_TRY(r->passes.targets.part_count
                ? bf_frame_create(frame->pool, frame->slot_count, frame->runs, &floats, r->work->err)
                : bf_frame_copy(frame, &floats, r->work->err));
     block->frame = NULL;
-    return bf_stash_add(r->stash, (bf_frame_pair){floats, frame}, r->work->err);
+    return bf_stash_add(r->passes.stash, floats, frame, r->work->err);
 }
 
-static bf_status observe(refitting *r, const bf_frame_pair *pair, bf_block *held[2])
+static bool is_regressed(const refitting *r, const bf_step *step)
 {
-    bf_engine *engine = r->work->engine;
-    bf_error *err = r->work->err;
-    size_t outputs = engine->program->slots[engine->program->steps[r->step].outputs[0]].elements;
-    int runs = pair->quantized->runs;
-    BF_TRY(bf_work_poll(r->work));
-    if (!(held[0] = bf_pool_take(&engine->pool, outputs * (size_t)runs * sizeof(float))))
-        return BF_NO_MEMORY(err);
-    bf_targets t = {engine, r->step, bf_moments_pick(r->moments, runs), (float *)held[0]->data};
-    BF_TRY(r->targets.part_count ? bf_playback_read(&r->targets, t.values, bf_targets_count(&t))
-                                 : bf_targets_set(&t, &r->floats, pair->floats, err));
-    BF_TRY(bf_engine_run(engine, &r->quantized, pair->quantized, r->step, err));
-    BF_TRY(bf_targets_adjust(&t, &r->quantized, pair->quantized, err));
-    BF_TRY(bf_engine_pad(engine, &r->quantized, pair->quantized, &held[1], err));
-    bf_moments_add(r->moments, held[1]->data, t.values);
-    return BF_OK;
-}
-
-static bf_status visit(void *user, const bf_frame_pair *pair)
-{
-    refitting *r = user;
-    bf_block *held[2] = {NULL};
-    bf_status status = observe(r, pair, held);
-    for (int i = 0; i < 2; i++)
-        bf_pool_release(&r->work->engine->pool, held[i]);
-    return status;
-}
-
-/* Other readers of a shared weight were fitted to it as it is, so only its bias may change. */
-static bool may_change(const bf_net *net, int site)
-{
-    int readers = 0;
-    for (int i = 0; i < net->layer_count; i++)
-        readers += net->layers[i].weight == site;
-    return readers == 1 && bf_fit_compensates(net, site);
+    return bf_fit_regresses(r->work->net, step->index, &step->im2col,
+                            (size_t)r->work->subject.runs);
 }
 
 static bf_status correct_bias(const refitting *r, int site, const bf_statistics *statistics,
@@ -96,7 +59,7 @@ static bf_status solve(const refitting *r, bf_statistics *statistics, bf_arena *
     const bf_work *work = r->work;
     const bf_layer *layer = &work->net->layers[statistics->layer];
     int input = work->engine->program->steps[r->step].inputs[0];
-    int input_bits = bf_binding_bits(&r->quantized, input);
+    int input_bits = bf_binding_bits(&r->passes.quantized, input);
     bool integer = input_bits != BF_FLOAT_BITS;
     if (!statistics->cross)
         return correct_bias(r, layer->weight, statistics, arena, weight);
@@ -110,7 +73,7 @@ static bf_status solve(const refitting *r, bf_statistics *statistics, bf_arena *
                   .use_count = 1,
                   .uses = statistics,
                   .least_input_scale =
-                      integer ? bf_binding_rounding(&r->quantized, input).scale : 0,
+                      integer ? bf_binding_rounding(&r->passes.quantized, input).scale : 0,
                   .pull = (float)(r->pull * trust)};
     bf_allowance allowance;
     if (r->allowances) {
@@ -134,34 +97,16 @@ static bf_status refit_layer(refitting *r, bf_arena *arena)
     bf_work *work = r->work;
     const bf_program *program = work->engine->program;
     const bf_step *step = &program->steps[r->step];
-    int site = work->net->layers[step->index].weight, input = step->inputs[0];
-    bool coded = bf_binding_coded(&r->quantized, input);
-    bf_rounding codes = coded ? bf_binding_rounding(&r->quantized, input) : (bf_rounding){0};
-    bf_moments_options options = {.layer = step->index,
-                                  .im2col = &step->im2col,
-                                  .runs = (size_t)work->subject.runs,
-                                  .codes = coded ? &codes : NULL,
-                                  .covariance = may_change(work->net, site),
-                                  .targets = true,
-                                  .device = work->device,
-                                  .parallel = work->env->parallel,
-                                  .tokens =
-                                      bf_fit_reads_tokens(work->net, step->index, &step->im2col)};
+    int site = work->net->layers[step->index].weight;
     bf_statistics statistics;
     bf_qweight weight;
-    BF_TRY(bf_moments_create(&options, work->env->kernels, &r->moments, work->err));
-    if (r->targets.part_count)
-        bf_playback_seek(&r->targets, step->index);
-    BF_TRY(bf_stash_each(r->stash, visit, r, work->err));
-    BF_TRY(bf_moments_finish(r->moments, arena, &statistics, work->err));
-    bf_moments_free(r->moments);
-    r->moments = NULL;
+    BF_TRY(bf_pass_run(&r->passes, r->step, arena, &statistics));
     if (!statistics.target)
         return BF_OK;
     BF_TRY(solve(r, &statistics, arena, &weight));
     BF_TRY(bf_work_poll(work));
     BF_TRY(bf_qweight_save(&weight, &work->env->blobs, &r->point.weights[site], work->err));
-    return bf_binding_update(&r->quantized, step, work->engine->weights, &work->env->blobs,
+    return bf_binding_update(&r->passes.quantized, step, work->engine->weights, &work->env->blobs,
                              &work->arena, work->err);
 }
 
@@ -180,30 +125,32 @@ static bf_status limit_size(refitting *r, bf_size_limit limit)
     BF_ALLOC(&work->arena, r->allowances, 1, work->err);
     for (const bf_step *step = program->steps; step < program->steps + program->step_count; step++)
         if (is_fitted(r, step))
-            changing[step->index] = may_change(work->net, work->net->layers[step->index].weight);
+            changing[step->index] = is_regressed(r, step);
     return bf_allowances_start(work->net, &r->point, changing, limit, &work->env->blobs,
                                &work->arena, r->allowances, work->err);
 }
 
-/* In proportion to the time that a step's fit takes: mostly products of its rows, and its rounding.
- */
+/* In proportion to the time that a step's fit takes: its pass, products and rounding. */
 static double weigh_step(const refitting *r, const bf_step *step)
 {
     const double sweeps = 10;
     const bf_im2col *p = &step->im2col;
     if (!is_fitted(r, step))
         return 0;
+    double pass = (double)(p->groups * p->depth * p->columns * p->rows) * r->work->subject.runs;
+    if (!is_regressed(r, step))
+        return pass;
     double rows = (double)bf_picker_wanted(p->depth, p->groups, p->rows * r->work->subject.runs);
     double depth = (double)p->depth, columns = (double)p->columns;
-    return (double)p->groups * depth *
-           (rows * (depth / 2 + 2 * columns) + sweeps * depth * columns);
+    return pass + (double)p->groups * depth *
+                      (rows * (depth / 2 + 2 * columns) + sweeps * depth * columns);
 }
 
 static bf_status run(refitting *r)
 {
     bf_work *work = r->work;
     const bf_program *program = work->engine->program;
-    BF_TRY(bf_playback_open(work, &r->targets));
+    BF_TRY(bf_playback_open(work, &r->passes.targets));
     r->pull = bf_unpack_real(&work->spec);
     work->spec.failed |= !(r->pull > 0 && r->pull <= 1);
     bf_size_limit limit = {.storage =
@@ -213,11 +160,12 @@ static bf_status run(refitting *r)
     BF_TRY(bf_point_unpack(work->net, work->spec.rest, &work->arena, &r->point, work->err));
     if (bf_storage_compresses(limit.storage))
         BF_TRY(limit_size(r, limit));
-    if (!r->targets.part_count)
-        BF_TRY(bf_engine_bind(work->engine, NULL, NULL, &work->arena, &r->floats, work->err));
-    BF_TRY(bf_engine_bind(work->engine, &r->point, &work->env->blobs, &work->arena, &r->quantized,
-                          work->err));
-    BF_TRY(bf_stash_create(memory_limit, work->env->scratch_folder, &r->stash, work->err));
+    if (!r->passes.targets.part_count)
+        BF_TRY(
+            bf_engine_bind(work->engine, NULL, NULL, &work->arena, &r->passes.floats, work->err));
+    BF_TRY(bf_engine_bind(work->engine, &r->point, &work->env->blobs, &work->arena,
+                          &r->passes.quantized, work->err));
+    BF_TRY(bf_stash_create(memory_limit, work->env->scratch_folder, &r->passes.stash, work->err));
     BF_TRY(bf_work_each_block(work, keep_block, r));
 
     double done = 0, all = 0;
@@ -239,10 +187,9 @@ static bf_status run(refitting *r)
 
 bf_status bf_refit_run(bf_work *work)
 {
-    refitting r = {.work = work};
+    refitting r = {.work = work, .passes.work = work};
     bf_status status = run(&r);
-    bf_moments_free(r.moments);
-    bf_stash_free(r.stash);
-    bf_playback_close(&r.targets);
+    bf_stash_free(r.passes.stash);
+    bf_playback_close(&r.passes.targets);
     return status;
 }

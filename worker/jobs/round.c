@@ -15,11 +15,13 @@ typedef struct {
     bf_moments **moments; /* for each step; NULL where none are wanted */
 } rounding;
 
-void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site, bf_buffer *spec)
+void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site, bool factor,
+                    bf_buffer *spec)
 {
     bf_work_spec(BF_JOB_SURVEY, subject, spec);
     bf_playback_spec(trace, spec);
     bf_pack_int(spec, site);
+    bf_pack_int(spec, factor);
 }
 
 void bf_round_spec(const bf_subject *subject, const bf_hash *trace,
@@ -189,16 +191,21 @@ static bool needs_samples(const bf_round_request *request)
     return !request->surveyed && !request->hasty;
 }
 
+static bf_fit fit_of(const bf_work *work, int site)
+{
+    return (bf_fit){.net = work->net,
+                    .kernels = work->env->kernels,
+                    .parallel = work->env->parallel,
+                    .device = work->device,
+                    .site = site};
+}
+
 static bf_status round_site(rounding *r, const bf_round_request *request, bf_arena *arena)
 {
     bf_work *work = r->work;
     const bf_program *program = work->engine->program;
-    bf_fit fit = {.net = work->net,
-                  .kernels = work->env->kernels,
-                  .parallel = work->env->parallel,
-                  .device = work->device,
-                  .site = request->site,
-                  .least_input_scale = request->least_input_scale};
+    bf_fit fit = fit_of(work, request->site);
+    fit.least_input_scale = request->least_input_scale;
     for (int i = 0; i < program->step_count; i++) {
         if (!step_uses(program, i, request->site) || (!r->moments[i] && needs_samples(request)))
             continue;
@@ -255,6 +262,7 @@ static bf_status survey_site(rounding *r)
 {
     bf_work *work = r->work;
     int site = (int)bf_unpack_int(&work->spec, 0, work->net->space.weight_count - 1);
+    bool factor = bf_unpack_int(&work->spec, 0, 1);
     BF_TRY(bf_unpack_end(&work->spec, "a survey job", work->err));
     BF_TRY(watch(r, site));
     BF_TRY(gather(r));
@@ -262,6 +270,11 @@ static bf_status survey_site(rounding *r)
     for (int i = 0; i < work->engine->program->step_count; i++)
         if (r->moments[i])
             BF_TRY(finish_step(r, i, &work->arena, &statistics));
+    bf_fit fit = fit_of(work, site);
+    fit.use_count = 1;
+    fit.uses = &statistics;
+    if (factor)
+        BF_TRY(bf_fit_factor(&fit, &work->arena, work->err));
     bf_hash hash;
     BF_TRY(bf_work_poll(work));
     BF_TRY(bf_statistics_save(&statistics, &work->env->blobs, &hash, work->err));

@@ -85,6 +85,7 @@ static bf_status open_subject(bf_runner *runner, bf_work *work)
     BF_TRY(load_net(runner, &subject->net, work->err));
     work->net = runner->net->net;
     work->engine = runner->engine;
+    work->references = &runner->net->references;
     bf_weights_keep_as(work->engine->weights, subject->float_weights, runner->env.scratch_folder);
     return BF_OK;
 }

@@ -47,8 +47,10 @@ typedef struct {
 void bf_trace_spec(const bf_subject *subject, const bf_trace_request *request, bf_buffer *spec);
 
 /* Gathers the covariance for a weight that one linear layer reads, so that jobs for its formats can
- * share it. The result is the hash of an interim blob. */
-void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site, bf_buffer *spec);
+ * share it, and with `factor` its Cholesky factor too. The result is the hash of an interim blob.
+ */
+void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site, bool factor,
+                    bf_buffer *spec);
 
 typedef struct {
     int site;

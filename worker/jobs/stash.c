@@ -6,16 +6,19 @@
 #include "common/base/arena.h"
 #include "common/base/file.h"
 
+/* A wave can be dealt out evenly, unless that would make it too large. */
+enum { WAVE_BYTES = 8 << 20, LARGEST_WAVE = 32 << 20, WAVE_UNIT = 8 };
+
 typedef struct {
-    bf_frame_pair pair;
-    size_t bytes; /* in memory */
+    size_t bytes;
     bool parked;
 } item;
 
 struct bf_stash {
     bf_arena arena;
     const char *folder;
-    size_t limit, bytes, count;
+    size_t limit, bytes, count, runs;
+    bf_frame_pair *pairs;
     item *items;
     FILE *reading, *writing; /* a pass reads what the last one wrote, in the same order */
 };
@@ -34,8 +37,8 @@ void bf_stash_free(bf_stash *stash)
     if (!stash)
         return;
     for (size_t i = 0; i < stash->count; i++) {
-        bf_frame_free(stash->items[i].pair.floats);
-        bf_frame_free(stash->items[i].pair.quantized);
+        bf_frame_free(stash->pairs[i].floats);
+        bf_frame_free(stash->pairs[i].quantized);
     }
     if (stash->reading)
         fclose(stash->reading);
@@ -45,37 +48,63 @@ void bf_stash_free(bf_stash *stash)
     free(stash);
 }
 
-static bf_status put_away(bf_stash *stash, item *it, bf_error *err)
+static bf_status put_away(bf_stash *stash, size_t index, bf_error *err)
 {
-    size_t bytes = bf_frame_bytes(it->pair.floats) + bf_frame_bytes(it->pair.quantized);
-    stash->bytes -= it->bytes;
-    it->parked = stash->bytes + bytes > stash->limit;
-    it->bytes = it->parked ? 0 : bytes;
-    stash->bytes += it->bytes;
+    const bf_frame_pair *pair = &stash->pairs[index];
+    item *it = &stash->items[index];
+    stash->bytes -= it->parked ? 0 : it->bytes;
+    it->bytes = bf_frame_bytes(pair->floats) + bf_frame_bytes(pair->quantized);
+    it->parked = stash->bytes + it->bytes > stash->limit;
+    stash->bytes += it->parked ? 0 : it->bytes;
     if (!it->parked)
         return BF_OK;
     if (!stash->writing)
         BF_TRY(bf_file_temporary(stash->folder, &stash->writing, err));
-    BF_TRY(bf_frame_park(it->pair.floats, stash->writing, err));
-    return bf_frame_park(it->pair.quantized, stash->writing, err);
+    BF_TRY(bf_frame_park(pair->floats, stash->writing, err));
+    return bf_frame_park(pair->quantized, stash->writing, err);
 }
 
-bf_status bf_stash_add(bf_stash *stash, bf_frame_pair pair, bf_error *err)
+bf_status bf_stash_add(bf_stash *stash, bf_frame *floats, bf_frame *quantized, bf_error *err)
 {
     item *items = bf_arena_grow(&stash->arena, stash->items, stash->count, sizeof *items);
-    if (!items) {
-        bf_frame_free(pair.floats);
-        bf_frame_free(pair.quantized);
+    bf_frame_pair *pairs = bf_arena_grow(&stash->arena, stash->pairs, stash->count, sizeof *pairs);
+    if (!items || !pairs) {
+        bf_frame_free(floats);
+        bf_frame_free(quantized);
         return BF_NO_MEMORY(err);
     }
     stash->items = items;
-    item *it = &items[stash->count++];
-    *it = (item){.pair = pair};
-    return put_away(stash, it, err);
+    stash->pairs = pairs;
+    items[stash->count] = (item){0};
+    pairs[stash->count] = (bf_frame_pair){floats, quantized, stash->runs};
+    stash->runs += (size_t)quantized->runs;
+    return put_away(stash, stash->count++, err);
 }
 
-bf_status bf_stash_each(bf_stash *stash, bf_status (*visit)(void *user, const bf_frame_pair *pair),
-                        void *user, bf_error *err)
+size_t bf_stash_count(const bf_stash *stash)
+{
+    return stash->count;
+}
+
+static bf_status fetch_wave(const bf_stash *stash, size_t run_bytes, bf_wave *wave, bf_error *err)
+{
+    size_t bytes = 0;
+    for (; wave->end < stash->count && bytes < LARGEST_WAVE; wave->end++) {
+        if (bytes >= WAVE_BYTES && wave->end % WAVE_UNIT == 0)
+            break;
+        const bf_frame_pair *pair = &stash->pairs[wave->end];
+        bytes += stash->items[wave->end].bytes + run_bytes * (size_t)pair->quantized->runs;
+        if (stash->items[wave->end].parked) {
+            BF_TRY(bf_frame_fetch(pair->floats, stash->reading, err));
+            BF_TRY(bf_frame_fetch(pair->quantized, stash->reading, err));
+        }
+    }
+    return BF_OK;
+}
+
+bf_status bf_stash_each(bf_stash *stash, size_t run_bytes,
+                        bf_status (*visit)(void *user, const bf_wave *wave), void *user,
+                        bf_error *err)
 {
     FILE *written = stash->writing;
     stash->writing = stash->reading;
@@ -84,13 +113,11 @@ bf_status bf_stash_each(bf_stash *stash, bf_status (*visit)(void *user, const bf
         rewind(stash->reading);
     if (stash->writing)
         rewind(stash->writing);
-    for (item *it = stash->items; it < stash->items + stash->count; it++) {
-        if (it->parked) {
-            BF_TRY(bf_frame_fetch(it->pair.floats, stash->reading, err));
-            BF_TRY(bf_frame_fetch(it->pair.quantized, stash->reading, err));
-        }
-        BF_TRY(visit(user, &it->pair));
-        BF_TRY(put_away(stash, it, err));
+    for (bf_wave wave = {stash->pairs, 0, 0}; wave.first < stash->count; wave.first = wave.end) {
+        BF_TRY(fetch_wave(stash, run_bytes, &wave, err));
+        BF_TRY(visit(user, &wave));
+        for (size_t i = wave.first; i < wave.end; i++)
+            BF_TRY(put_away(stash, i, err));
     }
     return BF_OK;
 }

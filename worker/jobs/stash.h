@@ -7,6 +7,7 @@
 
 typedef struct {
     bf_frame *floats, *quantized;
+    size_t first_run; /* among all of the stash's */
 } bf_frame_pair;
 
 typedef struct bf_stash bf_stash;
@@ -16,10 +17,19 @@ bf_status bf_stash_create(size_t memory_limit, const char *folder, bf_stash **ou
 void bf_stash_free(bf_stash *stash);
 
 /* Takes over both frames, even on failure. */
-bf_status bf_stash_add(bf_stash *stash, bf_frame_pair pair, bf_error *err);
+bf_status bf_stash_add(bf_stash *stash, bf_frame *floats, bf_frame *quantized, bf_error *err);
 
-/* Visits each pair in the order added. */
-bf_status bf_stash_each(bf_stash *stash, bf_status (*visit)(void *user, const bf_frame_pair *pair),
-                        void *user, bf_error *err);
+size_t bf_stash_count(const bf_stash *stash);
+
+/* Pairs [first, end), which are in memory together. */
+typedef struct {
+    const bf_frame_pair *pairs; /* of the whole stash */
+    size_t first, end;
+} bf_wave;
+
+/* Visits the pairs in order, a few megabytes at a time, counting `run_bytes` more for each run. */
+bf_status bf_stash_each(bf_stash *stash, size_t run_bytes,
+                        bf_status (*visit)(void *user, const bf_wave *wave), void *user,
+                        bf_error *err);
 
 #endif

@@ -20,13 +20,13 @@ size_t bf_targets_count(const bf_targets *targets)
     return targets->picker->count * channels_of(targets);
 }
 
-static void combine(const bf_targets *t, bf_binary how, const bf_block *tensor)
+static void add_rows(const bf_targets *t, const bf_block *tensor)
 {
     const size_t channels = channels_of(t);
     for (size_t i = 0; i < t->picker->count; i++) {
         float *row = t->values + i * channels;
         const float *from = (const float *)tensor->data + t->picker->rows[i] * channels;
-        t->engine->kernels->binary[how](channels, row, 1, from, 1, row);
+        t->engine->kernels->binary[BF_ADD](channels, row, 1, from, 1, row);
     }
 }
 
@@ -42,22 +42,20 @@ static bool only_reshapes(const bf_step *step)
     return step->kind == BF_STEP_OPERATOR && bf_node_is(&step->node, "Reshape");
 }
 
-/* A slot, or BF_NONE. Exporters often fold a sequence into the rows of a Gemm, and unfold it again
- * before the sum. */
-static int other_branch(const bf_targets *t)
+/* Exporters often fold a sequence into the rows of a Gemm, and unfold it again before the sum. */
+int bf_targets_branch(const bf_program *program, int index)
 {
-    const bf_program *program = t->engine->program;
-    const bf_step *step = step_of(t);
+    const bf_step *step = &program->steps[index];
     if (is_clamped(step))
         return BF_NONE;
     if (step->feeds_sum)
         return step[1].inputs[1];
     int slot = step->outputs[0];
-    for (int next = t->step + 1; next < program->step_count; next++) {
+    for (int next = index + 1; next < program->step_count; next++) {
         const bf_step *reader = &program->steps[next];
         if (program->slots[slot].last_reader != next || program->slots[slot].channels_last)
             break;
-        if (reader->kind == BF_STEP_SUM && next > t->step + 1 &&
+        if (reader->kind == BF_STEP_SUM && next > index + 1 &&
             reader->inputs[0] != reader->inputs[1])
             return reader->inputs[reader->inputs[0] == slot];
         if (!only_reshapes(reader))
@@ -78,26 +76,14 @@ bf_status bf_targets_set(const bf_targets *t, const bf_binding *floats, bf_frame
     bf_block *shown = output;
     shown->holders++;
     bf_status status = bf_hiding_exchange(t->engine, frame, step->outputs[0], &shown, err);
-    combine(t, BF_ADD, shown);
+    add_rows(t, shown);
     bf_pool_release(&t->engine->pool, shown);
     BF_TRY(status);
-    if (other_branch(t) != BF_NONE)
-        combine(t, BF_ADD, frame->slots[other_branch(t)]);
+    const int branch = bf_targets_branch(t->engine->program, t->step);
+    if (branch != BF_NONE)
+        add_rows(t, frame->slots[branch]);
     if (is_clamped(step))
         t->engine->kernels->clamp(output->bytes / sizeof(float), (float *)output->data, step->low,
                                   step->high, (float *)output->data);
-    return BF_OK;
-}
-
-bf_status bf_targets_adjust(const bf_targets *t, const bf_binding *quantized, const bf_frame *frame,
-                            bf_error *err)
-{
-    int slot = other_branch(t);
-    if (slot == BF_NONE)
-        return BF_OK;
-    bf_block *branch;
-    BF_TRY(bf_engine_read(t->engine, quantized, frame, slot, &branch, err));
-    combine(t, BF_SUB, branch);
-    bf_pool_release(&t->engine->pool, branch);
     return BF_OK;
 }

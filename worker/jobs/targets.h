@@ -19,8 +19,7 @@ size_t bf_targets_count(const bf_targets *targets);
 bf_status bf_targets_set(const bf_targets *targets, const bf_binding *floats, bf_frame *frame,
                          bf_error *err);
 
-/* Takes off the other branch, if there is one, as a quantized frame at the step has it. */
-bf_status bf_targets_adjust(const bf_targets *targets, const bf_binding *quantized,
-                            const bf_frame *frame, bf_error *err);
+/* The slot of a LINEAR step's other branch, or BF_NONE. */
+int bf_targets_branch(const bf_program *program, int step);
 
 #endif

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "worker/engine/hiding.h"
+#include "worker/fit/weight.h"
 #include "worker/jobs/targets.h"
 #include "worker/jobs/work.h"
 
@@ -57,9 +58,11 @@ static bf_status start(tracing *t)
         track *own = track_of(t, i);
         if (!own)
             continue;
-        BF_TRY(bf_picker_start(program->steps[i].index, &program->steps[i].im2col, (size_t)all_runs,
+        const bf_step *step = &program->steps[i];
+        bool regressed = bf_fit_regresses(work->net, step->index, &step->im2col, (size_t)all_runs);
+        BF_TRY(bf_picker_start(step->index, &step->im2col, (size_t)all_runs, regressed,
                                &work->arena, &own->picker, work->err));
-        bf_picker_advance(&own->picker, first_run);
+        own->picker.run = (size_t)first_run;
     }
     return bf_engine_bind(work->engine, NULL, NULL, &work->arena, &t->floats, work->err);
 }

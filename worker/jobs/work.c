@@ -79,7 +79,7 @@ static bf_status visit_shard(bf_work *work, const bf_hash *hash, bf_arena *arena
     bf_shard shard;
     BF_TRY(load_shard(work, hash, arena, &shard));
     for (int run = 0; run < shard.runs; run += work->engine->program->most_runs) {
-        bf_work_block block = {&shard, run, NULL};
+        bf_work_block block = {&shard, hash, run, NULL};
         BF_TRY(bf_work_poll(work));
         BF_TRY(bf_engine_start(work->engine, &shard, run, &block.frame, work->err));
         bf_status status = visit(user, &block);

@@ -4,6 +4,7 @@
 
 #include "worker/engine/engine.h"
 #include "worker/jobs/job.h"
+#include "worker/jobs/references.h"
 #include "worker/jobs/specs.h"
 
 typedef enum {
@@ -25,8 +26,9 @@ typedef struct {
     bf_subject subject;
     const bf_net *net;
     bf_engine *engine;
-    bf_device_queue *device; /* NULL if this job runs on the CPU */
-    bf_arena arena;          /* cleared when the job ends */
+    bf_references *references; /* of that net */
+    bf_device_queue *device;   /* NULL if this job runs on the CPU */
+    bf_arena arena;            /* cleared when the job ends */
     bf_buffer *result;
     bf_error *err;
 } bf_work;
@@ -52,6 +54,7 @@ bf_status bf_work_bind_calibration(bf_work *work, bf_binding *out);
 /* One block of the subject's samples, at step 0. A visitor that keeps `frame` sets it to NULL. */
 typedef struct {
     const bf_shard *shard;
+    const bf_hash *hash; /* of the shard */
     int first_run;
     bf_frame *frame;
 } bf_work_block;

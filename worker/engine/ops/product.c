@@ -28,7 +28,7 @@ static void multiply(const bf_apply *c, bf_patches a, const float *left, const f
                      size_t columns, size_t b_stride, float *y, size_t y_stride, bool accumulate)
 {
     a.a = left;
-    bf_panels panels = {b, columns, BF_PANEL, b_stride};
+    bf_panels panels = {b, columns, BF_PANEL, b_stride, 0};
     bf_float_output out = {y, y_stride, NULL, accumulate, -INFINITY, INFINITY};
     c->kernels->gemm_f32(&a, &panels, &out);
 }

@@ -19,14 +19,15 @@ BF_INLINE strip strip_at(const bf_panels *b, size_t element_size, size_t column)
     while (vectors > needed)
         vectors /= 2;
     size_t panel_stride = b->panel_stride * element_size;
-    return (strip){
-        .b = (const char *)b->b + column / BF_PANEL * panel_stride + column % BF_PANEL * 4,
-        .panel_stride = panel_stride,
-        .step_stride = b->step_stride * element_size,
-        .column = column,
-        .width = BF_MIN(left, vectors * LANES),
-        .vectors = vectors,
-        .to_next = left >= 2 * vectors * LANES ? vectors * LANES / BF_PANEL * panel_stride : 0};
+    bool another = left + b->following >= 2 * vectors * LANES;
+    return (strip){.b = (const char *)b->b + column / BF_PANEL * panel_stride +
+                        column % BF_PANEL * 4,
+                   .panel_stride = panel_stride,
+                   .step_stride = b->step_stride * element_size,
+                   .column = column,
+                   .width = BF_MIN(left, vectors * LANES),
+                   .vectors = vectors,
+                   .to_next = another ? vectors * LANES / BF_PANEL * panel_stride : 0};
 }
 
 /* Vector `v` of the step that starts at `step`. */

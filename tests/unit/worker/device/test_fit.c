@@ -5,6 +5,7 @@
 #include "common/base/random.h"
 #include "common/base/util.h"
 #include "tests/unit/unit.h"
+#include "worker/fit/coded_cross.h"
 #include "worker/fit/moments.h"
 #include "worker/fit/rounding.h"
 
@@ -49,7 +50,8 @@ static const struct {
     size_t depth, channels;
 } shapes[] = {{16, 1}, {33, 5}, {96, 64}, {97, 65}, {203, 131}};
 
-enum { ROWS = 301 };
+/* With the second, the targets of codes are rounded to 8 bits. */
+enum { FEW_ROWS = 301, MANY_ROWS = 203 * BF_CODED_CROSS_ROWS + 1 };
 
 static bf_statistics gather(bf_device_queue *on, const bf_im2col *p, const bf_rounding *codes,
                             const float *inputs, const float *targets)
@@ -66,12 +68,12 @@ static bf_statistics gather(bf_device_queue *on, const bf_im2col *p, const bf_ro
     return out;
 }
 
-static bf_statistics gather_on_both(int shape, const bf_rounding *codes)
+static bf_statistics gather_on_both(int shape, int rows, const bf_rounding *codes)
 {
     const size_t depth = shapes[shape].depth, channels = shapes[shape].channels;
-    const float *inputs = draw(ROWS * depth), *targets = draw(ROWS * channels);
+    const float *inputs = draw((size_t)rows * depth), *targets = draw((size_t)rows * channels);
     bf_im2col p;
-    ASSERT_OK(bf_im2col_for_rows(ROWS, (int64_t)depth, (int64_t)channels, 1, &arena, &p, ERR));
+    ASSERT_OK(bf_im2col_for_rows(rows, (int64_t)depth, (int64_t)channels, 1, &arena, &p, ERR));
     bf_statistics cpu = gather(NULL, &p, codes, inputs, targets);
     bf_statistics got = gather(queue, &p, codes, inputs, targets);
     ASSERT_SAME_BYTES(cpu.covariance, got.covariance, depth * depth * sizeof(float));
@@ -117,7 +119,7 @@ static void fit_on_both(const bf_statistics *s)
     rows[1] = bf_arena_copy(&arena, rows[0], bytes);
     bf_objective both[2];
     for (int i = 0; i < 2; i++) {
-        ASSERT_OK(bf_objective_create_on(i ? queue : NULL, s->covariance, depth, depth, 0.01,
+        ASSERT_OK(bf_objective_create_on(i ? queue : NULL, NULL, s->covariance, depth, depth, 0.01,
                                          bf_kernels_at(0), NULL, &arena, &both[i], ERR));
         ASSERT_OK(bf_objective_regress(&both[i], s->cross, s->columns, rows[i], ERR));
     }
@@ -138,8 +140,9 @@ START_TEST(fitting_gives_the_bits_of_the_cpu)
 {
     open_device(0);
     for (int i = 0; i < (int)BF_COUNT(shapes); i++) {
-        gather_on_both(i, &(bf_rounding){0.02F, 117, 0, 255});
-        bf_statistics statistics = gather_on_both(i, NULL);
+        gather_on_both(i, FEW_ROWS, &(bf_rounding){0.02F, 117, 0, 255});
+        gather_on_both(i, MANY_ROWS, &(bf_rounding){0.02F, 117, 0, 255});
+        bf_statistics statistics = gather_on_both(i, FEW_ROWS, NULL);
         fit_on_both(&statistics);
     }
 

@@ -1,8 +1,10 @@
 /* A convolution's covariances, from lags or from patches, against plain loops. */
 #include <math.h>
 
+#include "common/base/random.h"
 #include "common/base/util.h"
 #include "tests/unit/unit.h"
+#include "worker/fit/coded_cross.h"
 #include "worker/fit/lags.h"
 #include "worker/fit/moments.h"
 
@@ -18,7 +20,7 @@ static const shape shapes[] = {
     {6, 5, 16, 3, 2, 1, 2, 3, true},    {5, 6, 16, 5, 1, 1, 2, 2, true},
     {1, 1, 20, 3, 1, 1, 1, 9, true},    {9, 9, 16, 3, 1, 2, 1, 14, true},
     {17, 17, 16, 3, 1, 2, 1, 4, false}, {6, 6, 16, 3, 1, 1, 0, 21, false},
-    {6, 6, 3, 3, 1, 1, 1, 9, false}};
+    {6, 6, 3, 3, 1, 1, 1, 9, false},    {8, 8, 16, 3, 1, 1, 1, 43, true}};
 
 static bf_arena arena;
 
@@ -103,44 +105,93 @@ static void feed(const bf_im2col *p, int runs, const bf_rounding *grid, bool cod
     add_rows(p, rows, reals, targets);
 }
 
+/* With floats, with codes, and with codes in parts. */
+enum { WAYS = 3, PARTS = 3 };
+
+static bf_statistics gather(const bf_moments_options *options, const bf_rounding *grid, int seed)
+{
+    const int part_count = options->part_runs ? PARTS : 1, runs = (int)options->runs;
+    bf_moments *parts[PARTS];
+    bf_statistics found;
+    bf_random random = {(uint64_t)seed};
+    memset(sums, 0, sizeof sums);
+    memset(products, 0, sizeof products);
+    for (int i = 0; i < part_count; i++)
+        ASSERT_OK(bf_moments_create(options, bf_kernels_at(0), &parts[i], ERR));
+    for (int first = 0; first < runs; first += BLOCK) {
+        bf_moments *part = parts[first / BLOCK % part_count];
+        bf_moments_seek(part, (size_t)first);
+        feed(options->im2col, BF_MIN(runs - first, BLOCK), grid, options->codes, &random, part);
+    }
+    for (int i = 1; i < part_count; i++)
+        bf_moments_merge(parts[0], parts[i]);
+    ASSERT_OK(bf_moments_finish(parts[0], &arena, &found, ERR));
+    for (int i = 0; i < part_count; i++)
+        bf_moments_free(parts[i]);
+    return found;
+}
+
 START_TEST(covariances_match_plain_loops)
 {
-    const shape *s = &shapes[_i / 2];
+    const shape *s = &shapes[_i / WAYS];
     const bf_rounding grid = {0.01F, 37, 0, 255};
     const bf_im2col p = im2col_of(s);
-    bf_moments_options options = {
-        0, &p, (size_t)s->runs, _i % 2 ? &grid : NULL, true, true, NULL, false, NULL};
+    const bf_moments_options options = {.im2col = &p,
+                                        .runs = (size_t)s->runs,
+                                        .codes = _i % WAYS ? &grid : NULL,
+                                        .covariance = true,
+                                        .targets = true,
+                                        .part_runs = _i % WAYS == 2 ? (size_t)s->runs : 0};
     bf_lags *lags;
     ASSERT_OK(
         bf_lags_create(&p, options.runs, options.codes, bf_kernels_at(0), &arena, &lags, ERR));
     ck_assert_int_eq(lags != NULL, s->lags);
-
-    bf_moments *moments;
-    bf_statistics found;
-    bf_random random = {(uint64_t)_i};
-    memset(sums, 0, sizeof sums);
-    memset(products, 0, sizeof products);
-    ASSERT_OK(bf_moments_create(&options, bf_kernels_at(0), &moments, ERR));
-    for (int left = s->runs; left > 0; left -= BLOCK)
-        feed(&p, BF_MIN(left, BLOCK), &grid, options.codes, &random, moments);
-    ASSERT_OK(bf_moments_finish(moments, &arena, &found, ERR));
+    const bf_statistics found = gather(&options, &grid, _i);
     ck_assert_uint_eq(found.rows, p.rows * options.runs);
 
+    /* Targets of 8 bits here are off by 0.0013 on average, and inputs spread by 0.74. */
+    const double rows = (double)found.rows, exact = 2e-5, rounded = 5 * 0.0013 * 0.74 / sqrt(rows);
+    const bool coded = options.codes && found.rows >= BF_CODED_CROSS_ROWS * p.depth;
     size_t wrong = 0;
     for (size_t i = 0; i < p.depth + COLUMNS; i++) {
         const float *row =
             i < p.depth ? found.covariance + i * p.depth : found.cross + (i - p.depth) * p.depth;
-        double rows = (double)found.rows;
+        const double allowed = coded && i >= p.depth ? rounded : exact;
         for (size_t j = 0; j < p.depth; j++)
-            wrong += !(fabs(row[j] - (products[i][j] - sums[i] * sums[j] / rows) / rows) < 2e-5);
+            wrong += !(fabs(row[j] - (products[i][j] - sums[i] * sums[j] / rows) / rows) < allowed);
     }
     ck_assert_uint_eq(wrong, 0);
-    bf_moments_free(moments);
+    bf_arena_clear(&arena);
+}
+END_TEST
+
+START_TEST(rows_are_picked_alike_in_any_order)
+{
+    bf_random random = {(uint64_t)_i};
+    const size_t runs = 30 + bf_random_below(&random, 200);
+    const bf_im2col p = {.rows = 1 + bf_random_below(&random, 1500), .depth = 9, .groups = 1};
+    bf_picker whole, single;
+    ASSERT_OK(bf_picker_start(_i, &p, runs, _i % 2, &arena, &whole, ERR));
+    ASSERT_OK(bf_picker_start(_i, &p, runs, _i % 2, &arena, &single, ERR));
+    bf_picker_advance(&whole, (int)runs);
+    ck_assert_uint_eq(whole.count, whole.wanted);
+
+    size_t left = whole.count, wrong = 0;
+    for (size_t run = runs; run-- > 0;) {
+        single.run = run;
+        bf_picker_advance(&single, 1);
+        left -= single.count;
+        for (size_t i = 0; i < single.count; i++)
+            wrong +=
+                single.rows[i] >= p.rows || single.rows[i] + run * p.rows != whole.rows[left + i];
+    }
+    ck_assert_uint_eq(left + wrong, 0);
     bf_arena_clear(&arena);
 }
 END_TEST
 
 BF_SUITE(moments)
 {
-    tcase_add_loop_test(tests, covariances_match_plain_loops, 0, 2 * (int)BF_COUNT(shapes));
+    tcase_add_loop_test(tests, covariances_match_plain_loops, 0, WAYS * (int)BF_COUNT(shapes));
+    tcase_add_loop_test(tests, rows_are_picked_alike_in_any_order, 0, 20);
 }

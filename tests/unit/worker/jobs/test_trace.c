@@ -99,7 +99,7 @@ START_TEST(rounding_is_the_same_from_a_trace_and_from_a_survey)
     bf_round_spec(&subject, &inputs, &request, 1, &spec);
     expect(&spec, expected);
 
-    bf_survey_spec(&subject, _i ? &inputs : NULL, request.site, &spec);
+    bf_survey_spec(&subject, _i % 2 ? &inputs : NULL, request.site, _i / 2, &spec);
     request.survey = bf_unpack_hash(&(bf_reader){.rest = run(&spec)});
     request.surveyed = true;
     bf_round_spec(&subject, NULL, &request, 1, &spec);
@@ -138,6 +138,6 @@ END_TEST
 BF_SUITE(trace)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_loop_test(tests, rounding_is_the_same_from_a_trace_and_from_a_survey, 0, 2);
+    tcase_add_loop_test(tests, rounding_is_the_same_from_a_trace_and_from_a_survey, 0, 4);
     tcase_add_test(tests, a_refit_is_the_same_from_a_trace);
 }

@@ -66,7 +66,7 @@ static void gemm_f32(const bf_patches *a, const bf_panels *b, const bf_float_out
 static void depthwise_f32(const bf_patches *a, size_t channels, const float *weights,
                           const bf_float_output *out)
 {
-    float_product(a, 1, &(bf_panels){weights, channels, BF_PANEL, channels}, out);
+    float_product(a, 1, &(bf_panels){weights, channels, BF_PANEL, channels, 0}, out);
 }
 
 static void gemm_groups(const bf_patches *a, const bf_panels *b, const bf_groups *groups,

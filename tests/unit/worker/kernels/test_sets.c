@@ -44,7 +44,8 @@ START_TEST(integer_sums_wrap_around_and_never_saturate)
     const bf_kernels *set;
     for (size_t i = 0; (set = bf_kernels_at(i)); i++) {
         int32_t sum = 7;
-        set->gemm_u8(&(bf_patches){codes, 1, STEPS, zeros, zeros}, &(bf_panels){weights, 1, 0, 0},
+        set->gemm_u8(&(bf_patches){codes, 1, STEPS, zeros, zeros},
+                     &(bf_panels){weights, 1, 0, 0, 0},
                      &(bf_int_output){.kind = BF_OUTPUT_SUMS, .c = &sum, .largest_pair = 65280});
         ck_assert_int_eq(sum, 7 - 32640LL * BF_QUAD * STEPS + (1LL << 32));
     }

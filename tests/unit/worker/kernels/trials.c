@@ -340,7 +340,7 @@ static void try_convolve_3x3(bf_trial *t)
 
     const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
     bf_panels b = {NULL, one_in(t, 10) ? 24 : 16 + 16 * below(t, 2), a.step_count * step_size,
-                   step_size};
+                   step_size, 0};
     b.b = bytes_within(t, BF_CEIL_DIV(b.columns, BF_PANEL) * b.panel_stride, -128, 127);
     bf_int_output out;
     size_t size = draw_int_output(t, &out, a.row_count, b.columns, BF_ROUND_UP(b.columns, BF_PANEL),

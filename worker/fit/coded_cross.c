@@ -1,0 +1,134 @@
+#include "worker/fit/coded_cross.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "worker/device/launch.h"
+
+enum { SHARED_INPUTS = 128, MIDDLE = -INT8_MIN };
+
+static const float one = 1;
+
+bf_status bf_coded_cross_prepare(const bf_products *products, int32_t zero, size_t depth,
+                                 size_t channels, bf_arena *arena, bf_coded_cross *out,
+                                 bf_error *err)
+{
+    const size_t pitch = bf_products_pitch(channels);
+    *out = (bf_coded_cross){products, zero, depth, channels, .pitch = pitch};
+    BF_ALLOC(arena, out->scales, pitch, err);
+    BF_ALLOC(arena, out->sums, pitch, err);
+    BF_ALLOC(arena, out->right, BF_PRODUCT_ROWS * pitch, err);
+    BF_ALLOC(arena, out->spare, 2 * pitch * BF_QUAD, err);
+    BF_ALLOC(arena, out->factors, pitch, err);
+    BF_ALLOC(arena, out->scaled, BF_QUAD * pitch, err);
+    return BF_OK;
+}
+
+static void choose_scales(const bf_coded_cross *c, size_t rows, const float *targets,
+                          const float *restrict origin)
+{
+    const size_t channels = c->channels;
+    float *restrict largest = memset(c->scales, 0, channels * sizeof *c->scales);
+    for (size_t i = 0; i < rows; i++, targets += c->pitch) {
+        for (size_t j = 0; j < channels; j++) {
+            float size = fabsf(targets[j] - origin[j]);
+            largest[j] = size > largest[j] ? size : largest[j];
+        }
+    }
+    for (size_t j = 0; j < channels; j++) {
+        largest[j] = BF_MAX(largest[j] / INT8_MAX, FLT_MIN);
+        c->factors[j] = 1 / largest[j];
+    }
+}
+
+/* Up to four rows, from which one step is made. */
+static void round_step(const bf_coded_cross *c, size_t rows, const float *restrict targets,
+                       const float *restrict origin, int8_t *right)
+{
+    const size_t channels = c->channels, all = BF_QUAD * channels;
+    const float *restrict factors = c->factors;
+    float *restrict scaled = c->scaled;
+    for (size_t i = 0; i < rows; i++)
+        for (size_t j = 0; j < channels; j++)
+            scaled[i * channels + j] = (targets[i * c->pitch + j] - origin[j]) * factors[j];
+    memset(scaled + rows * channels, 0, (BF_QUAD - rows) * channels * sizeof *scaled);
+    const uint8_t *codes = c->spare;
+    const uint8_t *const four[] = {codes, codes + channels, codes + 2 * channels,
+                                   codes + 3 * channels};
+    c->products->kernels->quantize(all, scaled, &(bf_rounding){1, MIDDLE, 0, UINT8_MAX}, c->spare);
+    c->products->kernels->interleave(channels, four, c->spare + all, right);
+    int32_t *restrict sums = c->sums;
+    for (size_t j = 0; j < channels; j++)
+        sums[j] += (int16_t)(four[0][j] + four[1][j] + four[2][j] + four[3][j] - BF_QUAD * MIDDLE);
+}
+
+void bf_coded_cross_round(bf_coded_cross *c, size_t rows, const float *targets, const float *origin,
+                          double *totals)
+{
+    choose_scales(c, rows, targets, origin);
+    memset(c->sums, 0, c->channels * sizeof *c->sums);
+    for (size_t i = 0; i < rows; i += BF_QUAD)
+        round_step(c, BF_MIN(rows - i, (size_t)BF_QUAD), targets + i * c->pitch, origin,
+                   c->right + i * c->pitch);
+    c->steps = BF_CEIL_DIV(rows, BF_QUAD);
+    for (size_t j = 0; j < c->channels; j++)
+        totals[j] += (double)c->sums[j] * c->scales[j];
+}
+
+typedef struct {
+    const bf_coded_cross *cross;
+    const uint8_t *left;
+    float *sums;
+} adding;
+
+static void add_inputs(void *user, size_t first, size_t end)
+{
+    const adding *a = user;
+    const bf_coded_cross *c = a->cross;
+    const bf_products *p = c->products;
+    p->kernels->gemm_groups(
+        &(bf_patches){a->left, end - first, c->steps, p->columns + first, p->steps},
+        &(bf_panels){c->right, c->channels, (size_t)BF_PANEL * BF_QUAD, c->pitch * BF_QUAD, 0},
+        &(bf_groups){c->steps, c->pitch, c->scales, c->sums, &one, 0, 0, c->zero,
+                     2 * p->highest * MIDDLE},
+        &(bf_float_output){a->sums + first * c->pitch, c->pitch, NULL, true, -INFINITY, INFINITY});
+}
+
+static void add_on_device(const adding *a, const bf_mirrors *mirrors)
+{
+    const bf_coded_cross *c = a->cross;
+    bf_device_queue *queue = mirrors->queue;
+    const bf_groups_args args = {{(int)c->depth, (int)c->channels, (int)c->steps, .a_row = BF_QUAD,
+                                  .a_step = BF_QUAD * (int)c->products->pitch, .b_panel = BF_PANEL,
+                                  .b_step = (int)c->pitch, .c_row = (int)c->pitch,
+                                  .ending = bf_device_accumulate},
+                                 (int)c->steps,
+                                 (int)c->pitch,
+                                 .zero = c->zero};
+    bf_device_buffer *own[] = {bf_device_upload(queue, c->right, c->steps * c->pitch * BF_QUAD),
+                               bf_device_upload(queue, c->scales, c->pitch * sizeof *c->scales),
+                               bf_device_upload(queue, c->sums, c->pitch * sizeof *c->sums),
+                               bf_device_upload(queue, &one, sizeof one)};
+    int start;
+    bf_device_run(queue, &(bf_device_launch){
+                             BF_KERNEL_MULTIPLY_GROUPS,
+                             {BF_CEIL_DIV(c->channels, BF_TILE), BF_CEIL_DIV(c->depth, BF_TILE)},
+                             &args,
+                             {bf_mirrors_find(mirrors, a->left, &start), NULL, NULL, own[0], NULL,
+                              own[1], own[2], own[3], bf_mirrors_find(mirrors, a->sums, &start)}});
+    for (size_t i = 0; i < BF_COUNT(own); i++)
+        bf_device_release(own[i]);
+}
+
+void bf_coded_cross_add(const bf_coded_cross *c, const uint8_t *left, float *sums,
+                        const bf_mirrors *mirrors, bf_parallel *parallel)
+{
+    adding a = {c, left, sums};
+    double cost = (double)(c->depth * c->channels * c->steps);
+    if (mirrors->queue)
+        add_on_device(&a, mirrors);
+    else
+        bf_parallel_for(parallel, &(bf_loop){c->depth, SHARED_INPUTS, cost, add_inputs, &a});
+}
