@@ -203,10 +203,15 @@ static void run_offer(bf_thread_pool *pool, offer *o)
     pthread_mutex_unlock(&pool->mutex);
 }
 
+int bf_parallel_idle_cores(const bf_parallel *parallel)
+{
+    return parallel ? parallel->pool->cores - parallel->pool->working : 0;
+}
+
 bool bf_parallel_shares(const bf_parallel *parallel, double cost)
 {
     return parallel && cost >= least_shared_cost &&
-           (cost >= always_offered_cost || parallel->pool->working < parallel->pool->cores);
+           (cost >= always_offered_cost || bf_parallel_idle_cores(parallel) > 0);
 }
 
 void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop)

@@ -5,7 +5,8 @@
 #include "common/base/util.h"
 #include "coordinator/search/state.h"
 
-/* However wide its interval, it gives way to a cheaper point with so much less error. */
+/* However wide its interval, it gives way to a cheaper point with so much less error, unless it
+ * alone was refitted: the checking samples then speak for it too. */
 static const double beyond_doubt = 1.5;
 
 static bool has_no_budget(const bf_searching *s, int site)
@@ -75,9 +76,10 @@ void bf_search_spare_widest(const bf_searching *s, const bf_candidate *widest,
     if (s->options->metric == BF_TOP1 || s->space.site_count == 0 ||
         (!has_no_budget(s, 0) && !has_no_budget(s, s->space.site_count - 1)))
         return;
-    double error = widest->score.error, noise = BF_MAX(widest->score.low, error / beyond_doubt);
+    const double error = widest->score.error, low = widest->score.low;
     for (int i = 0; i < frontier->count; i++) {
         const bf_candidate *other = frontier->items[i];
+        double noise = widest->refit && !other->refit ? low : BF_MAX(low, error / beyond_doubt);
         /* With the very same error, the bits that it saves change nothing. */
         if (beats(s, other, widest) && (other->score.error < noise || other->score.error == error))
             return;

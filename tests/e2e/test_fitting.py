@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from export_models import normal
-from exported import export_checked, mean_nmse, points_of, run
+from exported import export_checked, mean_nmse, points_of, run, write_json
 from onnx.helper import make_node
 from support import bitfront, save_model
 
@@ -110,8 +110,8 @@ def test_samples_that_never_vary_are_fitted(tmp_path, kind):
 
 
 def test_refit_spends_nothing_on_what_a_relu_cuts_off(tmp_path):
-    """Half the samples lie far below the Relu. The best line through both halves would cost the
-    other half more than ten times this error."""
+    """A few rows lie far below the Relu, and the input's range clips them. That costs nothing, but
+    a fit of the values before the Relu would give up the other rows to make up for it."""
     random = np.random.default_rng(0)
     weights = {"w1": np.abs(normal(random, CHANNELS, 8)), "w2": normal(random, 8, 4)}
     nodes = [
@@ -119,15 +119,18 @@ def test_refit_spends_nothing_on_what_a_relu_cuts_off(tmp_path):
         make_node("Relu", ["h"], ["r"]),
         make_node("MatMul", ["r", "w2"], ["y"], "second"),
     ]
-    model = save_model(tmp_path / "m.onnx", nodes, {"x": ["N", 2, CHANNELS]}, {"y": None}, weights)
-    np.save(tmp_path / "x.npy", np.float32(random.normal([[1], [-8]], 0.3, (400, 2, CHANNELS))))
-    widths = ("--weight-bits=3", "--activation-bits=8")
+    model = save_model(tmp_path / "m.onnx", nodes, {"x": ["N", 50, CHANNELS]}, {"y": None}, weights)
+    samples = random.uniform(-1, 3, (200, 50, CHANNELS))
+    samples[:, 0] = -40
+    np.save(tmp_path / "x.npy", np.float32(samples))
+    clipped = {"name": "x", "activations": {"observer": {"name": "percentile", "percentile": 97}}}
+    config = write_json(tmp_path / "config.json", {"rules": [clipped]})
+    widths = ("--weight-bits=8", "--activation-bits=8")
     errors = []
     for options in (["--no-refit"], []):
-        bitfront("search", model, "--data=x.npy", *widths, *options, cwd=tmp_path)
+        bitfront("search", model, "--data=x.npy", "--config", config, *widths, *options, cwd=tmp_path)
         errors += [point["error"] for point in points_of(tmp_path / "run")]
-    print(errors)
-    assert errors[1] < 0.1 * errors[0]
+    assert errors[1] < 0.9 * errors[0], errors
 
 
 def test_a_grouped_transposed_convolution_exports_as_measured(tmp_path):

@@ -138,7 +138,16 @@ static void advance(const bf_program *program, bf_frame *frame)
     frame->step++;
 }
 
-static bf_status run_step(bf_stepping *s, bool fused)
+/* Of the steps before `end`, how many run as one. */
+static int count_fused(const bf_stepping *s, int end)
+{
+    const int most = s->engine->device ? 1 : end - s->frame->step;
+    if (most > 1 && bf_step_can_fuse(s->binding, s->step))
+        return 2;
+    return BF_MAX(bf_step_chain_length(s->step, most), 1);
+}
+
+static bf_status run_step(bf_stepping *s, int count)
 {
     bool done = false;
     if (s->engine->device)
@@ -149,7 +158,7 @@ static bf_status run_step(bf_stepping *s, bool fused)
     case BF_STEP_INPUT:
         return bf_step_input(s);
     case BF_STEP_LINEAR:
-        return bf_step_linear(s, fused ? s->step + 1 : NULL);
+        return bf_step_linear(s, count > 1 ? s->step + 1 : NULL);
     case BF_STEP_SUM:
         return bf_step_sum(s);
     case BF_STEP_MOVE:
@@ -161,7 +170,7 @@ static bf_status run_step(bf_stepping *s, bool fused)
     case BF_STEP_OPERATOR:
         break;
     }
-    return bf_step_operator(s);
+    return bf_step_chain_length(s->step, 1) ? bf_step_chain(s, count) : bf_step_operator(s);
 }
 
 /* Callers read a frame on the host. */
@@ -181,13 +190,12 @@ static bf_status run_steps(bf_engine *engine, const bf_binding *binding, bf_fram
             return BF_FAIL(err, BF_STOPPED, "the job was cancelled");
         const bf_step *step = &engine->program->steps[frame->step];
         bf_stepping s = {engine, binding, frame, step, err, {NULL}, 0};
-        bool fused = !engine->device && frame->step + 1 < end && bf_step_can_fuse(binding, step);
-        bf_status status = run_step(&s, fused);
+        const int count = count_fused(&s, end);
+        bf_status status = run_step(&s, count);
         page_out_weights(&s);
         release_held(&s);
         BF_TRY(status);
-        advance(engine->program, frame);
-        if (fused)
+        for (int i = 0; i < count; i++)
             advance(engine->program, frame);
     }
     return BF_OK;
@@ -206,7 +214,7 @@ bf_status bf_engine_run_unclamped(bf_engine *engine, const bf_binding *binding, 
     step.low = -INFINITY;
     step.high = INFINITY;
     bf_stepping s = {engine, binding, frame, &step, err, {NULL}, 0};
-    bf_status status = hand_over(engine, frame, run_step(&s, false), err);
+    bf_status status = hand_over(engine, frame, run_step(&s, 1), err);
     page_out_weights(&s);
     release_held(&s);
     BF_TRY(status);
@@ -222,7 +230,7 @@ bf_status bf_engine_preview(bf_engine *engine, const bf_binding *binding, bf_fra
                             bf_error *err)
 {
     bf_stepping s = {engine, binding, frame, &engine->program->steps[frame->step], err, {NULL}, 0};
-    bf_status status = hand_over(engine, frame, run_step(&s, false), err);
+    bf_status status = hand_over(engine, frame, run_step(&s, 1), err);
     release_held(&s);
     return status;
 }

@@ -68,8 +68,15 @@ static void share(product *p, bf_parallel *parallel)
     bf_parallel_for(parallel, &loop);
 }
 
+/* That kernel's work cannot be shared, and it is at most as fast as this many cores. */
+enum { CORES_OF_3X3 = 3 };
+
 static bool convolved_3x3(const bf_layer_product *of, const product *p)
 {
+    bf_parallel *parallel = of->engine->parallel;
+    if (bf_parallel_idle_cores(parallel) >= CORES_OF_3X3 &&
+        bf_parallel_shares(parallel, (double)(p->a.row_count * p->a.step_count * p->b.columns)))
+        return false;
     bf_images images = of->im2col->images;
     images.codes = p->a.a;
     images.count *= (size_t)of->whole_runs;

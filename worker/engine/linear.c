@@ -26,7 +26,8 @@ static bf_status run_float(bf_stepping *s, const bf_bound_layer *layer)
 static bf_int_output describe_output(const bf_stepping *s, const bf_bound_layer *layer)
 {
     const bf_step *step = s->step;
-    int output = step->outputs[0];
+    const int output = step->outputs[0];
+    const int32_t highest = bf_binding_rounding(s->binding, step->inputs[0]).high;
     bf_int_output out = {
         .kind = BF_OUTPUT_REALS,
         .stride = step->im2col.groups * step->im2col.columns,
@@ -34,8 +35,8 @@ static bf_int_output describe_output(const bf_stepping *s, const bf_bound_layer 
         .scales = layer->scales,
         .low = step->low,
         .high = step->high,
-        .largest_pair =
-            bf_binding_rounding(s->binding, step->inputs[0]).high * layer->weights->largest_pair,
+        .largest_pair = highest * layer->weights->largest_pair,
+        .largest_sum = (int64_t)highest * layer->weights->largest_sum,
     };
     if (bf_binding_coded(s->binding, output)) {
         out.kind = BF_OUTPUT_CODES;

@@ -61,6 +61,14 @@ bf_status bf_step_quantize(bf_stepping *s, int slot)
     return BF_OK;
 }
 
+void *bf_step_constant(const bf_stepping *s, int slot)
+{
+    const bf_slot *own = slot_of(s, slot);
+    if (!own->tensor->data || own->site == BF_NONE || !s->binding->tensors[own->site])
+        return own->tensor->data;
+    return (void *)s->binding->tensors[own->site];
+}
+
 bf_status bf_step_reals(bf_stepping *s, int slot, const float **data)
 {
     bf_block *block;
@@ -218,12 +226,9 @@ static bf_status open_operand(bf_stepping *s, int index, operand *out)
     int slot = input ? step->inputs[index] : step->outputs[index - step->input_count];
     if (slot == BF_NONE)
         return BF_OK;
-    const bf_slot *own = slot_of(s, slot);
-    if (own->tensor->data) {
-        const float *quantized = own->site == BF_NONE ? NULL : s->binding->tensors[own->site];
-        out->data = quantized ? (void *)quantized : own->tensor->data;
+    if ((out->data = bf_step_constant(s, slot)))
         return BF_OK;
-    }
+    const bf_slot *own = slot_of(s, slot);
     out->stride = own->elements * bf_dtype_size(own->tensor->dtype);
     if (!input)
         return bf_step_allocate(s, slot, false, (void **)&out->data);

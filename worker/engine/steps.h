@@ -30,6 +30,9 @@ bf_status bf_step_dynamic_codes(bf_stepping *s, size_t part, const uint8_t **cod
                                 const float **scales);
 bf_status bf_step_dynamic_reals(bf_stepping *s, size_t part, const float **data);
 
+/* The values of a constant as the plan has them; NULL for any other slot. */
+void *bf_step_constant(const bf_stepping *s, int slot);
+
 /* The slot's real values, held until the step ends. */
 bf_status bf_step_reals(bf_stepping *s, int slot, const float **data);
 
@@ -45,6 +48,10 @@ bool bf_step_code_sum(const bf_binding *binding, const bf_step *sum, bf_code_sum
 /* `sum` is the SUM that follows and should be done too, or NULL. */
 bool bf_step_can_fuse(const bf_binding *binding, const bf_step *linear);
 bf_status bf_step_linear(bf_stepping *s, const bf_step *sum);
+
+/* How many steps from `first` on, of at most so many, bf_step_chain can do at once. May be 0. */
+int bf_step_chain_length(const bf_step *first, int most);
+bf_status bf_step_chain(bf_stepping *s, int length);
 
 bf_status bf_step_input(bf_stepping *s);
 bf_status bf_step_sum(bf_stepping *s);

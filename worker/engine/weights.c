@@ -135,6 +135,16 @@ static int largest_pair(const int8_t *codes, size_t count)
     return largest;
 }
 
+static int largest_sum(const int8_t *codes, size_t count)
+{
+    int above = 0, all = 0;
+    for (size_t i = 0; i < count; i++) {
+        above += BF_MAX(codes[i], 0);
+        all += codes[i];
+    }
+    return BF_MAX(above, above - all);
+}
+
 /* One channel's codes in the order of the patches. Those that pad a segment are left alone. */
 static void line_up(const bf_im2col *p, const int16_t *codes, int8_t *restrict line)
 {
@@ -162,6 +172,8 @@ static bf_status pack_panels(const bf_im2col *p, const bf_qweight *weight, bf_ar
         line_up(p, weight->codes + c * p->depth, line);
         for (size_t i = 0; i < steps; i++)
             memcpy(to + i * STEP_BYTES, line + i * BF_QUAD, BF_QUAD);
+        const int sum = p->images.count ? largest_sum(line, steps * BF_QUAD) : 0;
+        e->packed.largest_sum = BF_MAX(e->packed.largest_sum, sum);
     }
     e->packed.data = data;
     e->packed.group_size = group_size;

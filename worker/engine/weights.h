@@ -15,6 +15,7 @@ typedef struct {
     float *scales;    /* NULL unless the weight is quantized with one scale a channel */
     int32_t *sums;    /* integer: of each channel's codes */
     int largest_pair; /* integer: the most that two neighbouring codes make of inputs in 0..1 */
+    int largest_sum;  /* and that a channel's codes make; 0 unless `images` describes the layer */
     bf_groups groups; /* integer, with several scales a channel: the weights' side; else 0 steps */
     const bf_mapping *mapping; /* of `data`, if that is large */
     bf_span for_device;        /* `data`, unless that is in an instruction set's own layout */

@@ -82,6 +82,7 @@ typedef struct {
     /* A bound on the magnitude of the sum of a step's first two products, and of its last two,
      * which lets AVX2 add them in 16 bits where that cannot saturate; or 0 if none is known. */
     int32_t largest_pair;
+    int64_t largest_sum; /* likewise of a whole sum, before the bias, for convolve_3x3 */
 } bf_int_output;
 
 /* The scales of an integer product whose steps fall into groups. With sum the exact sum over group

@@ -1,7 +1,7 @@
 /* AVX2 with FMA. vector/types.h says what each operation does. */
 #include <immintrin.h>
 
-enum { LANES = 8, MOST_VECTORS = 2, DOT_SHIFT = 0 };
+enum { LANES = 8, MOST_VECTORS = 2, DOT_SHIFT = 0, TILES_AT_ONCE = 4 };
 
 /* There are 16 registers, and the integer product needs half of them to split its operands. */
 #define FLOAT_ROWS(vectors) ((vectors) == 2 ? 6 : 8)
@@ -119,26 +119,44 @@ BF_INLINE bytes in_order(bytes x)
     return (bytes)_mm256_permutevar8x32_epi32((__m256i)x, (__m256i)(ints){0, 4, 1, 5, 2, 6, 3, 7});
 }
 
+BF_INLINE halves widen_codes(const uint8_t *from)
+{
+    return (halves)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+BF_INLINE halves widen_pair(ints quads, size_t pair)
+{
+    const ints places = {0x01000000, 0x05040404, 0x09080808, 0x0d0c0c0c,
+                         0x01000000, 0x05040404, 0x09080808, 0x0d0c0c0c};
+    const __m256i chosen = (__m256i)(places + (int)pair * 0x02020202);
+    return (halves)_mm256_srai_epi16(_mm256_shuffle_epi8((__m256i)quads, chosen), 8);
+}
+
+BF_INLINE ints add_pair_dots(ints sums, ints a, halves b)
+{
+    ints sum = wrapping_add(sums, (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+    IN_ORDER(sum);
+    return sum;
+}
+
 #include "worker/kernels/nibbles_avx2.h"
 #include "worker/kernels/vector/all.h"
-#include "worker/kernels/winograd_avx2.h"
+#include "worker/kernels/vector/winograd.h"
 
 /* The shortcut is maddubs, which adds two products in 16 bits, wherever they are sure to fit. */
 
 enum { SHORT_SUMS = 8, LEAST_RUN = 4 /* shorter ones do not repay an inner loop */ };
 
-typedef uint16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
-
 /* What step `s` adds to a tile's sum `i`, in pairs of products. */
-BF_INLINE shorts multiply_pairs(const int_strip *job, const uint8_t *const *from, size_t vectors,
+BF_INLINE halves multiply_pairs(const int_strip *job, const uint8_t *const *from, size_t vectors,
                                 size_t s, size_t i)
 {
     ints x = repeat_quad(from[i / vectors] + job->a.steps[s]);
     ints weights = load_weights(&job->b, job->b.b + s * job->b.step_stride, i % vectors);
-    return (shorts)_mm256_maddubs_epi16((__m256i)x, (__m256i)weights);
+    return (halves)_mm256_maddubs_epi16((__m256i)x, (__m256i)weights);
 }
 
-BF_INLINE ints add_pairs(ints sums, shorts pairs)
+BF_INLINE ints add_pairs(ints sums, halves pairs)
 {
     return wrapping_add(sums, (ints)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1)));
 }
@@ -157,7 +175,7 @@ BF_INLINE void add_single_step(const int_strip *job, const uint8_t *const *from,
 BF_INLINE void add_short_steps(const int_strip *job, const uint8_t *const *from, size_t vectors,
                                size_t count, size_t s, size_t end, ints *sums)
 {
-    shorts pairs[SHORT_SUMS] = {{0}};
+    halves pairs[SHORT_SUMS] = {{0}};
     do {
         UNROLLED (i, count)
             pairs[i] += multiply_pairs(job, from, vectors, s, i);
@@ -223,7 +241,7 @@ static size_t run_shortcut(const int_strip *shared)
 static bool convolve_3x3(const bf_images *a, const bf_panels *b, const bf_int_output *out,
                          void *scratch)
 {
-    return short_run(out) < LEAST_RUN && winograd(a, b, out, scratch);
+    return winograd(a, b, out, short_run(out) < LEAST_RUN ? 2 : 1.1, scratch);
 }
 
 const bf_kernels bf_kernels_avx2 = {KERNEL_TABLE("avx2"), .convolve_3x3 = convolve_3x3};

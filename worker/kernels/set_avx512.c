@@ -1,7 +1,7 @@
 /* AVX-512 with VNNI. vector/types.h says what each operation does. */
 #include <immintrin.h>
 
-enum { LANES = 16, MOST_VECTORS = 4, DOT_SHIFT = 0 };
+enum { LANES = 16, MOST_VECTORS = 4, DOT_SHIFT = 0, TILES_AT_ONCE = 8 };
 
 /* Up to 24 sums in the 32 registers. Eight rows use up the address registers, and are just enough
  * to hide the latency of two multipliers. */
@@ -137,7 +137,26 @@ BF_INLINE bytes in_order(bytes x)
     return (bytes)_mm512_permutexvar_epi32((__m512i)order, (__m512i)x);
 }
 
+BF_INLINE halves widen_codes(const uint8_t *from)
+{
+    return (halves)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)from));
+}
+
+BF_INLINE halves widen_pair(ints quads, size_t pair)
+{
+    const __m512i places = _mm512_set4_epi32(0x0d0c0c0c, 0x09080808, 0x05040404, 0x01000000);
+    const __m512i chosen = (__m512i)((ints)places + (int)pair * 0x02020202);
+    return (halves)_mm512_srai_epi16(_mm512_shuffle_epi8((__m512i)quads, chosen), 8);
+}
+
+BF_INLINE ints add_pair_dots(ints sums, ints a, halves b)
+{
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b)); /* as in add_dots */
+    return sums;
+}
+
 #include "worker/kernels/vector/all.h"
+#include "worker/kernels/vector/winograd.h"
 
 /* The shortcut is for layers of eight columns, which would leave half of each vector empty. Where
  * two steps are neighbours in A, one load fetches both, and each takes half of the lanes. */
@@ -211,4 +230,10 @@ static size_t run_shortcut(const int_strip *shared)
     return row;
 }
 
-const bf_kernels bf_kernels_avx512 = {KERNEL_TABLE("avx512")};
+static bool convolve_3x3(const bf_images *a, const bf_panels *b, const bf_int_output *out,
+                         void *scratch)
+{
+    return winograd(a, b, out, 1, scratch);
+}
+
+const bf_kernels bf_kernels_avx512 = {KERNEL_TABLE("avx512"), .convolve_3x3 = convolve_3x3};

@@ -174,6 +174,21 @@ static void load_columns(int_strip *job)
         job->codes.may_overflow = any_enlarges(job->out.scales + job->b.column, job->b.width);
 }
 
+TILE_SHAPE(five_by_4, 4, 5, true)
+
+/* A tile of a row or two waits for its weights nearly as long as one of six computes, so a few
+ * tiles of five leave none over. Returns the first row left. */
+static size_t even_out(int_strip *job, size_t row)
+{
+    const size_t end = job->a.row_count, over = (end - row) % 6, taken = 5 * (6 - over);
+    if (INT_ROWS(4) != 6 || over == 0 || over == 4 || taken > end - row || !is_dense(job))
+        return row;
+    job->a.row_count = row + taken;
+    row = five_by_4(job, row);
+    job->a.row_count = end;
+    return row;
+}
+
 static void run_int_strip(int_strip *job)
 {
     load_columns(job);
@@ -183,7 +198,7 @@ static void run_int_strip(int_strip *job)
     else if (job->b.vectors == 2)
         rows_by_2(job, row);
     else
-        rows_by_4(job, row);
+        rows_by_4(job, even_out(job, row));
 }
 
 static coder coder_of_sum(const bf_code_sum *sum)

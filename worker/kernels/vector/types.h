@@ -30,6 +30,7 @@ enum { VECTOR_BYTES = 4 * LANES, MOST_ROWS = 8 };
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t bytes __attribute__((vector_size(VECTOR_BYTES)));
 
 #if defined(__has_feature)

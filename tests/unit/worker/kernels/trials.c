@@ -320,11 +320,11 @@ static void try_gemm_u8(bf_trial *t)
 /* Sets without a kernel for it, the scalar one among them, multiply the patches. */
 static void try_convolve_3x3(bf_trial *t)
 {
-    bool deep = one_in(t, 60), wide = !deep && one_in(t, 20);
-    bf_images in = {NULL, 1 + below(t, 3), 1 + below(t, wide ? 30 : 9), 1 + below(t, wide ? 30 : 9),
+    bool deep = one_in(t, 60), wide = !deep && one_in(t, 3);
+    bf_images in = {NULL, 1 + below(t, 3), 1 + below(t, wide ? 24 : 9), 1 + below(t, wide ? 24 : 9),
                     deep            ? 512
                     : one_in(t, 10) ? 20
-                                    : 16 + 16 * below(t, 3)};
+                                    : 16 + 16 * below(t, 6)};
     const size_t line = (in.width + 2) * in.channels, quads = 3 * in.channels / BF_QUAD;
     bf_patches a = {.row_count = in.count * in.height * in.width, .step_count = 3 * quads};
     int32_t *rows = array(t, a.row_count * sizeof *rows);
@@ -336,12 +336,15 @@ static void try_convolve_3x3(bf_trial *t)
         steps[s] = (int32_t)(s / quads * line + s % quads * BF_QUAD);
     a.rows = rows;
     a.steps = steps;
-    a.a = in.codes = bytes_within(t, in.count * (in.height + 2) * line, 0, 255);
+    /* Extreme codes take the sums to either side of what Winograd's method keeps exact. */
+    const bool extreme = one_in(t, 3);
+    const int most = deep && !one_in(t, 4) ? 28 : 128, least = extreme ? most - 1 : -most;
+    a.a = in.codes = bytes_within(t, in.count * (in.height + 2) * line, extreme ? 254 : 0, 255);
 
     const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
-    bf_panels b = {NULL, one_in(t, 10) ? 24 : 16 + 16 * below(t, 2), a.step_count * step_size,
+    bf_panels b = {NULL, one_in(t, 10) ? 24 : 16 + 16 * below(t, 4), a.step_count * step_size,
                    step_size, 0};
-    b.b = bytes_within(t, BF_CEIL_DIV(b.columns, BF_PANEL) * b.panel_stride, -128, 127);
+    b.b = bytes_within(t, BF_CEIL_DIV(b.columns, BF_PANEL) * b.panel_stride, least, most - 1);
     bf_int_output out;
     size_t size = draw_int_output(t, &out, a.row_count, b.columns, BF_ROUND_UP(b.columns, BF_PANEL),
                                   255 * 128 * (float)a.step_count);
@@ -349,6 +352,7 @@ static void try_convolve_3x3(bf_trial *t)
         out.residual = any_bytes(t, size);
         out.sum = draw_code_sum(t);
     }
+    out.largest_sum = (int64_t)a.step_count * BF_QUAD * 255 * most;
     if (!t->kernels->convolve_3x3 ||
         !t->kernels->convolve_3x3(&in, &b, &out, array(t, BF_SCRATCH_BYTES)))
         t->kernels->gemm_u8(&a, &b, &out);
