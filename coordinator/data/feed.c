@@ -362,29 +362,42 @@ static bf_sample_range widen(bf_sample_range range, const float *values, size_t 
     return range;
 }
 
-/* Pixels take only 256 values, so each is converted and measured once a channel. */
+/* Widens `ends`, the least and the greatest byte. */
+static void look_up(const float *table, const uint8_t *from, int64_t from_step, int64_t count,
+                    float *to, int64_t to_step, unsigned ends[2])
+{
+    unsigned least = ends[0], greatest = ends[1];
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++) {
+        const unsigned value = from[i * from_step];
+        to[i * to_step] = table[value];
+        least = BF_MIN(least, value);
+        greatest = BF_MAX(greatest, value);
+    }
+    ends[0] = least;
+    ends[1] = greatest;
+}
+
+/* Pixels take only 256 values, so each is converted once a channel. The formula is monotonic. */
 static bf_sample_range arrange_bytes(const bf_feed *feed, const bf_preprocessing *options,
                                      const uint8_t *in, float *out)
 {
-    walk w = plan_walk(feed);
+    const walk w = plan_walk(feed);
     bf_sample_range range = empty_range;
     for (int64_t c = 0; c < w.channels; c++) {
-        formula f = formula_of(options, c);
+        const formula f = formula_of(options, c);
+        const uint8_t *from = in + channel_start(feed, &w, c);
         float table[BYTE_VALUES];
-        bool used[BYTE_VALUES] = {false};
+        unsigned ends[2] = {UINT8_MAX, 0};
         for (int value = 0; value < BYTE_VALUES; value++)
             table[value] = apply(f, value);
-        for (int64_t o = 0; o < w.outer; o++) {
-            const uint8_t *from = in + channel_start(feed, &w, c) + o * w.outer_stride;
-            float *to = out + (o * w.channels + c) * w.inner;
-            for (int64_t i = 0; i < w.inner; i++) {
-                uint8_t value = from[i * w.inner_stride];
-                to[i] = table[value];
-                used[value] = true;
-            }
-        }
-        for (int value = 0; value < BYTE_VALUES; value++)
-            range = widen(range, &table[value], used[value]);
+        if (w.inner == 1)
+            look_up(table, from, w.outer_stride, w.outer, out + c, w.channels, ends);
+        for (int64_t o = 0; w.inner > 1 && o < w.outer; o++)
+            look_up(table, from + o * w.outer_stride, w.inner_stride, w.inner,
+                    out + (o * w.channels + c) * w.inner, 1, ends);
+        if (ends[0] <= ends[1])
+            range = widen(range, (float[]){table[ends[0]], table[ends[1]]}, 2);
     }
     return range;
 }

@@ -12,7 +12,8 @@
 #include "coordinator/run/ragged.h"
 #include "worker/jobs/evaluator.h"
 
-enum { SHARD_SAMPLES = 16 };
+/* A shard of large samples has fewer, so that it is still in the cache when it runs. */
+enum { SHARD_SAMPLES = 16, SHARD_BYTES = 256 << 10 };
 
 typedef struct {
     bf_workload workload;
@@ -172,7 +173,13 @@ static bf_status run_shards(evaluation *self, size_t first, size_t end, size_t s
 
 static bf_status run_samples(evaluation *self, const bf_log *log, bf_error *err)
 {
+    const bf_graph *graph = self->net->graph;
+    size_t run_bytes = 0;
+    for (int i = 0; i < graph->input_count; i++)
+        run_bytes += bf_tensor_bytes(&graph->values[graph->inputs[i]].tensor);
     int runs = BF_CEIL_DIV(SHARD_SAMPLES, self->net->batch);
+    while (runs > 1 && (size_t)runs * run_bytes > SHARD_BYTES)
+        runs /= 2;
     size_t step = (size_t)runs * (size_t)self->net->batch;
     size_t together = step * (size_t)bf_evaluator_shards_wanted(self->evaluator, runs);
     for (size_t first = 0; first < self->samples; first += together) {

@@ -50,6 +50,7 @@ void bf_shuffle_codes(const bf_shuffle *shuffle, int runs, const uint8_t *in, ui
 {
     const int32_t *sources = shuffle->sources;
     for (int run = 0; run < runs; run++, in += shuffle->in_count) {
+#pragma GCC unroll 8
         for (size_t i = 0, count = sources ? shuffle->out_count : 0; i < count; i++)
             *out++ = in[sources[i]];
         for (size_t i = 0; i < shuffle->stretch_count; i++) {
@@ -68,6 +69,7 @@ void bf_shuffle_reals(const bf_shuffle *shuffle, int runs, const float *in, floa
 {
     const int32_t *sources = shuffle->sources;
     for (int run = 0; run < runs; run++, in += shuffle->in_count) {
+#pragma GCC unroll 8
         for (size_t i = 0, count = sources ? shuffle->out_count : 0; i < count; i++)
             *out++ = in[sources[i]];
         for (size_t i = 0; i < shuffle->stretch_count; i++) {
