@@ -33,15 +33,17 @@ from harness import (
 
 PLANS = {  # samples, floor, goal
     "resnet20": (64, 1.2, 1.6),
-    "resnet18": (16, 1.2, 1.6),
+    "resnet18": (16, 1.4, 1.8),
     "mobilenet": (64, 1.5, 2.5),
-    "minilm": (16, 1.0, 1.5),
+    "minilm": (16, 1.2, 1.5),
 }
 SEARCH_ROWS = ("one-point", "default", "threads", "depth", "samples", "resnet18-search", "memory")
 METHODS = ("DeleteFloat", "SaveFloat", "MoveFloat", "KeepFloat", "KeepAll")
 BATCH_SIZES = (1, 4, 16, 64)
 CALIBRATION_SAMPLES = 16  # for models that are only timed
 SWEEP_SAMPLES = 64
+EVAL_COPIES = 16  # of the photos
+ONE_POINT: list[object] = ["--weights-memory", "3bit", "--points", 1]
 SWEEP_STRIDE = 16  # ONNX Runtime runs one candidate in so many
 TRIAL_SECONDS, TIMING_SECONDS = 0.1, 0.5
 
@@ -94,6 +96,7 @@ class Search:
     options: list[object] = field(default_factory=list)
     threads: int = 1
     once: bool = False
+    program: Path | None = None  # another build than this one
     costs: list[Cost] = field(default_factory=list)
     frontier: bytes = b""
 
@@ -107,8 +110,8 @@ class Search:
 
 
 class Speed:
-    def __init__(self, bench: Bench, repeats: int) -> None:
-        self.bench, self.repeats = bench, repeats
+    def __init__(self, bench: Bench, repeats: int, baseline: Path | None) -> None:
+        self.bench, self.repeats, self.baseline = bench, repeats, baseline
         self.ratios: list[list[str]] = []
         self.engine_rows: list[list[str]] = []
 
@@ -133,15 +136,18 @@ class Speed:
         np.savez(path, allow_pickle=False, **feed)
         return path
 
+    def rivals_of(self, model: Model) -> dict[str, Path]:
+        return {"float": model.path} | {
+            form: self.bench.ort_int8(model, form, CALIBRATION_SAMPLES)
+            for form in ("QDQ", "QOperator")
+        }
+
     def plan(self, name: str) -> None:
         model: Model = getattr(self.bench, name)
         samples, floor, goal = PLANS[name]
         folder = self.bench.folder / f"w8a8-{name}"
         point = self.uniform_point(model, folder, 8, 8)
-        models = {"float": model.path} | {
-            form: self.bench.ort_int8(model, form, CALIBRATION_SAMPLES)
-            for form in ("QDQ", "QOperator")
-        }
+        models = self.rivals_of(model)
         ours, theirs, narrower = [], [], []
         feed = model.feed(samples)
         timed = (folder, point, self.save(feed))
@@ -165,6 +171,28 @@ class Speed:
         share = share_of(ours[0]["macs"] / seconds, peak)
         self.engine_rows.append([name, ours[0]["isa"], f"{peak / 1e9:.0f}", share, avx2])
         print_layers(name, ours, peak)
+
+    def whole_eval(self) -> None:
+        """Ours is a whole process. ONNX Runtime starts from floats in memory, as for one plan."""
+        model, folder = self.bench.mobilenet, self.bench.folder / "w8a8-mobilenet"
+        point, models = self.uniform_point(model, folder, 8, 8), self.rivals_of(model)
+        images = np.concatenate([model.raw()] * EVAL_COPIES)
+        words = model.on(self.bench.save_array("images", images)).arguments()
+        words += ["--run", folder, "--point", point, "--no-compare"]
+        ours, theirs = [], []
+        with pinned(1):
+            rival = fastest(models, model.feed(PLANS["mobilenet"][0]))
+            for _ in range(self.repeats):
+                ours.append(measure(self.bench.bitfront, "eval", *words)[0].cpu / len(images))
+                theirs.append(rival.seconds(TIMING_SECONDS))
+        self.compare(
+            f"A whole eval of mobilenet on {len(images):,} uint8 images",
+            f"{median(ours) * 1e3:.3f} ms",
+            f"{median(theirs) * 1e3:.3f} ms (ONNX Runtime {rival.name})",
+            median(theirs) / median(ours),
+            1.6,
+            2.5,
+        )
 
     def sweep(self) -> None:
         model, folder = self.bench.resnet20, self.bench.folder / "sweep"
@@ -191,14 +219,14 @@ class Speed:
 
     def searches_for(self, rows: list[str]) -> dict[str, Search]:
         bench, searches = self.bench, {}
-        if "one-point" in rows:
-            searches["one-point"] = Search(
-                bench.resnet20, ["--weights-memory", "3bit", "--points", 1]
-            )
+        if {"one-point", "threads"} & set(rows):
+            searches["one-point"] = Search(bench.resnet20, ONE_POINT)
+        if "threads" in rows:
+            searches["one-point on 2"] = Search(bench.resnet20, ONE_POINT, threads=2)
         if {"default", "threads", "depth", "samples"} & set(rows):
             searches["default"] = Search(bench.resnet20)
         if "threads" in rows:
-            searches["threads"] = Search(bench.resnet20, threads=2)
+            searches["default on 2"] = Search(bench.resnet20, threads=2)
         if "depth" in rows:
             searches["depth"] = Search(bench.resnet56, once=True)
         if "samples" in rows:
@@ -208,6 +236,8 @@ class Speed:
             searches["samples"] = Search(bench.resnet20.on(data), once=True)
         if "resnet18-search" in rows:
             searches["resnet18-search"] = Search(bench.resnet18, once=True)
+        if "resnet18-search" in rows and self.baseline:
+            searches["baseline"] = Search(bench.resnet18, once=True, program=self.baseline)
         for method in METHODS if "memory" in rows else ():
             resources = {"resourceManagement": {"weightMemory": {"method": method}}}
             options = ["--weight-bits", "4,8", "--activation-bits", 8, "--no-refit"]
@@ -220,7 +250,7 @@ class Speed:
         folder = self.bench.empty_run("timed")
         words = [*search.model.arguments(), *search.options, "--threads", search.threads]
         with pinned(search.threads):
-            cost, _ = measure(self.bench.bitfront, "search", *words, "-o", folder)
+            cost, _ = measure(search.program or self.bench.bitfront, "search", *words, "-o", folder)
         search.costs.append(cost)
         search.frontier = (folder / "frontier.json").read_bytes()
         say(f"{name}: {cost.cpu:.1f} CPU s, {cost.wall:.1f} s, {cost.megabytes:.0f} MB")
@@ -236,10 +266,14 @@ class Speed:
                     mct = self.bench.mct("--bits", 3, "--images", 32)
         if mct:
             self.against_mct(rows, searches, mct)
-        if "threads" in rows:
-            one, two = searches["default"].cost.wall, searches["threads"].cost.wall
-            work = "The default search on 2 threads, wall time"
-            self.compare(work, f"{two:.1f} s", f"{one:.1f} s (1 thread)", one / two, 1.8, 1.95)
+        for name, floor in (("one-point", 1.85), ("default", 1.8)) if "threads" in rows else ():
+            one, two = searches[name].cost.wall, searches[f"{name} on 2"].cost.wall
+            work = f"The {name} search on 2 threads, wall time"
+            self.compare(work, f"{two:.1f} s", f"{one:.1f} s (1 thread)", one / two, floor, 1.95)
+        if "baseline" in searches:
+            new, old = searches["resnet18-search"].cost.cpu, searches["baseline"].cost.cpu
+            work = "The default search of resnet18"
+            self.compare(work, f"{new:.0f} s", f"{old:.0f} s (baseline)", old / new, 1.5, 3)
         self.print_growth(searches)
         print_limits(searches)
         print_methods(searches)
@@ -248,7 +282,7 @@ class Speed:
         theirs = f"{mct['cpu']:.1f} s, {mct['megabytes']:,.0f} MB (MCT {mct['version']})"
         for name, work, floor, goal in (
             ("one-point", "resnet20 at 3 bits a weight, one point", 5, 15),
-            ("default", "The default search of resnet20", 1, 3),
+            ("default", "The default search of resnet20", 3, 6),
         ):
             if name in rows:
                 cost = searches[name].cost
@@ -320,17 +354,20 @@ def print_methods(searches: dict[str, Search]) -> None:
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, [*PLANS, "sweep", *SEARCH_ROWS])
+    parser = argument_parser(__doc__, [*PLANS, "eval", "sweep", *SEARCH_ROWS])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--baseline", type=Path, help="an earlier bitfront, for resnet18-search")
     args = parser.parse_args()
     if args.repeats < 1:
         parser.error("--repeats must be at least 1")
-    speed = Speed(Bench(args), args.repeats)
+    speed = Speed(Bench(args), args.repeats, args.baseline)
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{processor[1] if processor else os.uname().machine}; ONNX Runtime {ort.__version__}")
     for name in args.rows:
         if name in PLANS:
             speed.plan(name)
+    if "eval" in args.rows:
+        speed.whole_eval()
     if "sweep" in args.rows:
         speed.sweep()
     speed.searches(args.rows)
