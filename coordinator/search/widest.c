@@ -69,6 +69,19 @@ static bool beats(const bf_searching *s, const bf_candidate *other, const bf_can
     return bf_candidate_covers(s, other, widest, 1) && !bf_candidate_covers(s, widest, other, 1);
 }
 
+/* It is the plan that must stay, and not a refit of it that proves to do harm. */
+static const bf_candidate *best_of_plan(const bf_searching *s, const bf_candidate *best,
+                                        const bf_candidates *frontier)
+{
+    for (int i = 0; i < frontier->count; i++) {
+        const bf_candidate *other = frontier->items[i];
+        if (memcmp(other->point.formats, best->point.formats, (size_t)s->space.site_count) == 0 &&
+            other->score.error * bf_search_doubt(s) < best->score.error)
+            best = other;
+    }
+    return best;
+}
+
 void bf_search_spare_widest(const bf_searching *s, const bf_candidate *widest,
                             bf_candidates *frontier)
 {
@@ -76,6 +89,7 @@ void bf_search_spare_widest(const bf_searching *s, const bf_candidate *widest,
     if (s->options->metric == BF_TOP1 || s->space.site_count == 0 ||
         (!has_no_budget(s, 0) && !has_no_budget(s, s->space.site_count - 1)))
         return;
+    widest = best_of_plan(s, widest, frontier);
     const double error = widest->score.error, low = widest->score.low;
     for (int i = 0; i < frontier->count; i++) {
         const bf_candidate *other = frontier->items[i];
