@@ -128,7 +128,9 @@ def test_refit_spends_nothing_on_what_a_relu_cuts_off(tmp_path):
     widths = ("--weight-bits=8", "--activation-bits=8")
     errors = []
     for options in (["--no-refit"], []):
-        bitfront("search", model, "--data=x.npy", "--config", config, *widths, *options, cwd=tmp_path)
+        bitfront(
+            "search", model, "--data=x.npy", "--config", config, *widths, *options, cwd=tmp_path
+        )
         errors += [point["error"] for point in points_of(tmp_path / "run")]
     assert errors[1] < 0.9 * errors[0], errors
 

@@ -46,7 +46,7 @@ static bool is_link(const bf_step *step)
 {
     if (step->kind != BF_STEP_OPERATOR || step->output_count != 1 ||
         step->input_count > MOST_INPUTS || step->forms[step->input_count].dtype != BF_FLOAT ||
-        shape_of(step)->rank < 2 || bf_shape_elements(shape_of(step)) <= 2 * SLAB_ELEMENTS)
+        shape_of(step)->rank < 2 || bf_shape_elements(shape_of(step)) <= 2L * SLAB_ELEMENTS)
         return false;
     for (int i = 0; i < step->input_count; i++)
         if (step->inputs[i] != BF_NONE && !spreads_to(&step->forms[i].shape, shape_of(step)))

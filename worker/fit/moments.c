@@ -312,7 +312,7 @@ static void take_row(bf_moments *m, const void *padded, size_t row, const float 
     }
     if (!m->codes && !m->lags && !all_finite(m, m->width, x))
         return;
-    if (is_deep(m)) {
+    if (x && is_deep(m)) {
         memcpy(m->partial, x, m->width * sizeof *x);
         for (size_t start = 0; start < m->width; start += p->depth)
             for (size_t i = 0; i < p->depth; i++)

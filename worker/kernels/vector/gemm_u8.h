@@ -181,7 +181,7 @@ TILE_SHAPE(five_by_4, 4, 5, true)
 static size_t even_out(int_strip *job, size_t row)
 {
     const size_t end = job->a.row_count, over = (end - row) % 6, taken = 5 * (6 - over);
-    if (INT_ROWS(4) != 6 || over == 0 || over == 4 || taken > end - row || !is_dense(job))
+    if (over == 0 || over == 4 || taken > end - row || INT_ROWS(4) != 6 || !is_dense(job))
         return row;
     job->a.row_count = row + taken;
     row = five_by_4(job, row);

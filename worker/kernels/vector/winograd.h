@@ -208,7 +208,7 @@ static __attribute__((noinline)) void write_tiles(const tile_block *block, const
     const int_strip job = *shared;
     for (size_t tile = 0; tile < block->count; tile++) {
         words down[TILE][WIDE][SIDE];
-        UNROLLED (i, SIDE * WIDE)
+        UNROLLED (i, (size_t)SIDE * WIDE)
             gather_outputs(
                 (const words *)block->products + i / WIDE * PRODUCT_PITCH + tile * WIDE + i % WIDE,
                 (size_t)SIDE * PRODUCT_PITCH, &down[0][i % WIDE][i / WIDE], (size_t)WIDE * SIDE);
@@ -217,7 +217,7 @@ static __attribute__((noinline)) void write_tiles(const tile_block *block, const
             ints sums[TILE * WIDE];
             UNROLLED (v, WIDE)
                 gather_outputs(down[y][v], 1, scaled + v, WIDE);
-            UNROLLED (i, TILE * WIDE)
+            UNROLLED (i, (size_t)TILE * WIDE)
                 sums[i] = wrapping_add(unscaled(scaled[i]), job.start[i % WIDE]);
             write_tile(&job, WIDE, block->rows[tile] + y * block->a->width, TILE, sums, false);
         }
