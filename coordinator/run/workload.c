@@ -280,6 +280,11 @@ static bf_status move_weights(bf_workload *workload, bf_store *store, bf_error *
     return bf_graph_move_to_blobs(workload->net->graph, &blobs, err);
 }
 
+static int own_threads(const bf_search_request *request)
+{
+    return request->threads > 0 ? request->threads : bf_cpus_available();
+}
+
 static bf_status search_and_record(bf_workload *workload, const bf_search_request *request,
                                    const volatile sig_atomic_t *interrupted, bf_run *run,
                                    bf_error *err)
@@ -301,6 +306,7 @@ static bf_status search_and_record(bf_workload *workload, const bf_search_reques
                                .data = workload->data,
                                .validation = workload->validation,
                                .store = run->store,
+                               .threads = own_threads(request),
                                .log = workload->log,
                                .file_size = file_size};
     bf_search_options options = request->options;
@@ -336,8 +342,7 @@ bf_status bf_workload_search(bf_workload *workload, const bf_search_request *req
         bf_data_require_finite(workload->validation);
     const volatile sig_atomic_t *interrupted = bf_cli_catch_signals();
     /* The samples are read twice: to identify them, and for the search. */
-    int threads = request->threads > 0 ? request->threads : bf_cpus_available();
-    BF_TRY(bf_data_remember(workload->data, threads, err));
+    BF_TRY(bf_data_remember(workload->data, own_threads(request), err));
     BF_TRY(bf_ragged_check(workload, workload->net, err));
     bf_run_identity subject;
     BF_TRY(identify(workload, interrupted, &run->arena, &subject, err));

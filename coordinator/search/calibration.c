@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/name_list.h"
+#include "common/base/thread_pool.h"
 #include "common/base/util.h"
 #include "common/quant/methods.h"
 #include "coordinator/search/state.h"
@@ -112,12 +113,15 @@ static bf_widths fixed_widths(const bf_searching *s, int site)
     return bf_space_formats(&s->space, site) & BF_PLAIN_FORMATS & ~BF_WIDTH(BF_FLOAT_BITS);
 }
 
-static bf_status observe(bf_searching *s, int site, const bf_histogram *histogram)
+static const bf_site *leader_of(const bf_searching *s, int site)
 {
-    const bf_site *own = &s->net->sites[site - s->net->sites[site].leader_offset];
+    return &s->net->sites[site - s->net->sites[site].leader_offset];
+}
+
+static void observe(bf_searching *s, int site, const bf_histogram *histogram)
+{
+    const bf_site *own = leader_of(s, site);
     const bf_method *method = bf_method_find(own->style.method);
-    if (!method || !method->observe)
-        return BF_FAIL(s->err, BF_BAD_INPUT, "%s: %s is no observer", own->name, own->style.method);
     for (int bits = 0; (bits = bf_widths_next(fixed_widths(s, site), bits));) {
         bf_choice *option = &s->sites[site].at[bits];
         /* At 16 bits the observer leaves room beyond what it saw. */
@@ -131,6 +135,38 @@ static bf_status observe(bf_searching *s, int site, const bf_histogram *histogra
             option->grid.scale = avoid_ties(option->grid.scale, histogram->low);
         option->rounded.loss = bf_grid_loss(histogram, option->grid, bits);
     }
+}
+
+typedef struct {
+    bf_searching *s;
+    const bf_histogram *histograms;
+} observing;
+
+static void observe_one(void *user, size_t activation, size_t end)
+{
+    (void)end;
+    const observing *o = user;
+    const int site = o->s->space.weight_count + (int)activation;
+    observe(o->s, site, o->histograms + activation - o->s->net->sites[site].leader_offset);
+}
+
+/* Every worker waits for this. */
+static bf_status observe_all(bf_searching *s, const bf_histogram *histograms, int count)
+{
+    for (int site = s->space.weight_count; site < s->space.site_count; site++) {
+        const bf_site *own = leader_of(s, site);
+        const bf_method *method = bf_method_find(own->style.method);
+        if (!method || !method->observe)
+            return BF_FAIL(s->err, BF_BAD_INPUT, "%s: %s is no observer", own->name,
+                           own->style.method);
+    }
+    bf_thread_pool *pool;
+    BF_TRY(bf_thread_pool_create(s->in->threads, &pool, s->err));
+    bf_parallel cores = bf_parallel_begin(pool);
+    bf_parallel_for(
+        &cores, &(bf_loop){(size_t)count, 1, INFINITY, observe_one, &(observing){s, histograms}});
+    bf_parallel_end(&cores);
+    bf_thread_pool_free(pool);
     return BF_OK;
 }
 
@@ -171,17 +207,16 @@ static bf_status offer_wider(bf_searching *s, const bf_histogram *histograms)
     BF_TRY(bf_candidates_measure(s, "trying 8 bits tensor by tensor", &alone, &samples, BF_NMSE,
                                  0.2, NULL));
     bf_name_list ruined = {0};
-    bf_status status = BF_OK;
-    for (int site = first; site < end && status == BF_OK; site++) {
+    for (int site = first; site < end; site++) {
         if (alone.items[site - first]->score.error <= ruinous)
             continue;
         s->space.widths[site] |= BF_WIDTH(16) | BF_WIDTH(BF_FLOAT_BITS);
         bf_name_list_add(&ruined, s->net->sites[site].name);
-        status = observe(s, site, &histograms[site - first]);
+        observe(s, site, &histograms[site - first]);
     }
     bf_name_list_say(&ruined, s->in->log, BF_LOG_NOTE,
                      "also offering 16 bits and float, since 8 bits would ruin them");
-    return status;
+    return BF_OK;
 }
 
 static bf_status calibrate(bf_searching *s, bf_arena *scratch)
@@ -195,8 +230,7 @@ static bf_status calibrate(bf_searching *s, bf_arena *scratch)
     for (int i = 0; i < m.count; i++)
         if (sites[i].leader_offset)
             bf_histogram_merge(&m.totals[i - sites[i].leader_offset], &m.totals[i]);
-    for (int i = 0; i < m.count; i++)
-        BF_TRY(observe(s, s->space.weight_count + i, &m.totals[i - sites[i].leader_offset]));
+    BF_TRY(observe_all(s, m.totals, m.count));
     return offer_wider(s, m.totals);
 }
 

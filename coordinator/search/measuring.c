@@ -4,6 +4,7 @@
 
 #include "common/base/util.h"
 #include "coordinator/search/state.h"
+#include "worker/jobs/references.h"
 #include "worker/jobs/tally.h"
 
 /* Each job also runs the float model, which costs as much as several candidates. */
@@ -121,7 +122,20 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
     return BF_OK;
 }
 
-/* Refitted points share no weights, and a part's should stay with a thread from shard to shard. */
+/* Refitted points share no weights, and a part's should stay with a thread from shard to shard.
+ * Packing them is most of a worker's first job, so they are few unless that repeats the float
+ * model. */
+static double weights_in_a_part(const bf_searching *s)
+{
+    const bf_graph *graph = s->net->graph;
+    const size_t samples = bf_samples_count(&s->checking) + bf_samples_count(&s->validation);
+    double bytes = 0;
+    for (int i = 0; i < graph->output_count; i++)
+        bytes += (double)bf_tensor_bytes(&graph->values[graph->outputs[i]].tensor);
+    const bool remembered = bytes / s->net->batch * (double)samples < BF_REFERENCE_BYTES;
+    return (remembered ? 0.1 : 0.8) * BF_KEPT_WEIGHT_BYTES;
+}
+
 static int largest_part(const bf_searching *s, const bf_candidates *list, const bf_samples *samples)
 {
     double affordable = job_macs / ((double)s->macs * samples->sizes[0]), weights = 1;
@@ -135,7 +149,7 @@ static int largest_part(const bf_searching *s, const bf_candidates *list, const 
         refitted |= list->items[i]->refit;
     for (int i = 0; i < s->space.weight_count; i++)
         weights += (double)s->space.elements[i];
-    return (int)(refitted ? BF_CLAMP(0.8 * BF_KEPT_WEIGHT_BYTES / weights, 1, size) : size);
+    return (int)(refitted ? BF_CLAMP(weights_in_a_part(s) / weights, 1, size) : size);
 }
 
 static bf_status partition(measuring *m, const bf_candidates *list, const bf_samples *samples)

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-enum { MOST_BYTES = 16 << 20 };
-
 typedef struct {
     int slot;
     bf_span bytes;
@@ -54,7 +52,7 @@ void bf_references_keep(bf_references *all, const bf_hash *shard, int first_run,
 {
     const size_t bytes = bf_frame_bytes(frame) + sizeof(struct bf_reference);
     pthread_mutex_lock(&all->mutex);
-    if (all->bytes + bytes <= MOST_BYTES && !find(all, shard, first_run)) {
+    if (all->bytes + bytes <= BF_REFERENCE_BYTES && !find(all, shard, first_run)) {
         all->bytes += bytes;
         add(all, shard, first_run, frame);
     }

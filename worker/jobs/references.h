@@ -10,6 +10,8 @@
 #include "common/base/hash.h"
 #include "worker/engine/frame.h"
 
+enum { BF_REFERENCE_BYTES = 16 << 20 }; /* that a worker keeps for a net */
+
 /* Starts as BF_REFERENCES_INIT. Any thread may use it. */
 typedef struct {
     pthread_mutex_t mutex;
