@@ -23,7 +23,6 @@ struct pass {
     bf_picker picker; /* which only counts rows */
     part parts[BF_MOST_PARTS];
     bf_wave wave;
-    bf_buffer traced; /* the wave's targets */
     pair_task *task;
     size_t hands;    /* that the wave's pairs are dealt out to, in turn */
     bool with_lanes; /* or else on the job's own thread */
@@ -55,7 +54,7 @@ static bf_status add_rows(const pass *p, bf_engine *engine, const bf_frame_pair 
     bf_moments_seek(own->moments, pair->first_run);
     bf_targets t = {engine, p->step, bf_moments_pick(own->moments, runs), NULL};
     if (is_traced(p)) {
-        t.values = (float *)p->traced.data + values_before(p, pair->first_run);
+        t.values = (float *)p->all->traced.data + values_before(p, pair->first_run);
     } else {
         size_t most = p->picker.run_rows * p->channels * (size_t)runs;
         if (!(held[0] = bf_pool_take(&engine->pool, most * sizeof(float))))
@@ -122,9 +121,9 @@ static bf_status visit(void *user, const bf_wave *wave)
     p->wave = *wave;
     if (is_traced(p)) {
         size_t count = values_before(p, last->first_run + (size_t)last->quantized->runs);
-        bf_buffer_truncate(&p->traced, 0);
-        float *values = bf_buffer_extend(&p->traced, (count + 1) * sizeof *values);
-        BF_TRY(bf_buffer_check(&p->traced, p->all->work->err));
+        bf_buffer_truncate(&p->all->traced, 0);
+        float *values = bf_buffer_extend(&p->all->traced, (count + 1) * sizeof *values);
+        BF_TRY(bf_buffer_check(&p->all->traced, p->all->work->err));
         BF_TRY(bf_playback_read(&p->all->targets, values, count));
     }
     /* A few large blocks are better helped within their products. */
@@ -188,6 +187,5 @@ bf_status bf_pass_run(bf_passes *passes, int step, bf_arena *arena, bf_statistic
     bf_status status = run(&p, arena, out);
     for (size_t i = 0; i < BF_MOST_PARTS; i++)
         bf_moments_free(p.parts[i].moments);
-    bf_buffer_clear(&p.traced);
     return status;
 }
