@@ -6,10 +6,18 @@
 #include "common/base/util.h"
 #include "common/wire/pack.h"
 
-static size_t sample_bytes(const bf_net *net, int input)
+size_t bf_shard_input_bytes(const bf_net *net, int input)
 {
     const bf_graph *graph = net->graph;
     return bf_tensor_bytes(&graph->values[graph->inputs[input]].tensor) / (size_t)net->batch;
+}
+
+size_t bf_shard_sample_bytes(const bf_net *net)
+{
+    size_t bytes = 0;
+    for (int i = 0; i < net->graph->input_count; i++)
+        bytes += bf_shard_input_bytes(net, i);
+    return bytes;
 }
 
 static size_t flag_bytes(const bf_net *net, int samples)
@@ -25,7 +33,7 @@ bf_status bf_shard_create(const bf_net *net, int samples, int64_t label_count, b
     BF_ALLOC(arena, shard.inputs, net->graph->input_count, err);
     for (int i = 0; i < net->graph->input_count; i++) {
         size_t slots = (size_t)shard.runs * (size_t)net->batch;
-        if (!(shard.inputs[i] = bf_arena_alloc(arena, slots, sample_bytes(net, i))))
+        if (!(shard.inputs[i] = bf_arena_alloc(arena, slots, bf_shard_input_bytes(net, i))))
             return BF_NO_MEMORY(err);
     }
     if (net->padding.flag_count > 0)
@@ -43,7 +51,7 @@ void bf_shard_fill(const bf_net *net, bf_shard *shard)
         return;
     for (int i = 0; i < net->graph->input_count; i++) {
         char *samples = shard->inputs[i];
-        size_t size = sample_bytes(net, i);
+        size_t size = bf_shard_input_bytes(net, i);
         for (size_t slot = real; slot < slots; slot++)
             memcpy(samples + slot * size, samples + slot % real * size, size);
     }
@@ -62,7 +70,7 @@ void bf_shard_pack(const bf_net *net, const bf_shard *shard, bf_buffer *out)
     bf_pack_int(out, shard->label_count);
     bf_pack_bytes(out, shard->labels, label_bytes(shard->samples, shard->label_count));
     for (int i = 0; i < net->graph->input_count; i++)
-        bf_pack_bytes(out, shard->inputs[i], (size_t)shard->samples * sample_bytes(net, i));
+        bf_pack_bytes(out, shard->inputs[i], (size_t)shard->samples * bf_shard_input_bytes(net, i));
     if (shard->flags)
         bf_pack_bytes(out, shard->flags, flag_bytes(net, shard->samples));
 }
@@ -85,7 +93,7 @@ bf_status bf_shard_unpack(const bf_net *net, bf_span bytes, bf_arena *arena, bf_
     bf_reader ahead = in;
     bool sized = bf_unpack_bytes(&ahead).size == label_bytes(samples, label_count);
     for (int i = 0; i < net->graph->input_count; i++)
-        sized &= bf_unpack_bytes(&ahead).size == (size_t)samples * sample_bytes(net, i);
+        sized &= bf_unpack_bytes(&ahead).size == (size_t)samples * bf_shard_input_bytes(net, i);
     if (net->padding.flag_count > 0)
         sized &= bf_unpack_bytes(&ahead).size == flag_bytes(net, samples);
     ahead.failed |= !sized;

@@ -13,6 +13,10 @@ typedef struct {
     int64_t *labels;     /* a negative label is not scored */
 } bf_shard;
 
+/* What one sample takes: in one input, and in all of them. */
+size_t bf_shard_input_bytes(const bf_net *net, int input);
+size_t bf_shard_sample_bytes(const bf_net *net);
+
 /* Whatever these allocate is in `arena`. bf_shard_create leaves the samples for the caller to
  * write, each input's one after another, and bf_shard_fill then completes the last run. */
 bf_status bf_shard_create(const bf_net *net, int samples, int64_t label_count, bf_arena *arena,

@@ -334,15 +334,14 @@ static bf_status read_input(bf_data *data, const bf_net *net, size_t sample, int
 static bf_status read_shard(bf_data *data, const bf_net *net, const size_t *indices, int count,
                             int64_t label_count, bf_arena *arena, bf_shard *out, bf_error *err)
 {
-    const bf_graph *graph = net->graph;
-    assert(graph->input_count == data->input_count && net->batch == data->batch);
+    assert(net->graph->input_count == data->input_count && net->batch == data->batch);
     bf_shard shard;
     BF_TRY(bf_shard_create(net, count, label_count, arena, &shard, err));
     for (int s = 0; s < count; s++) {
         assert(indices[s] < data->source->count);
         uint8_t *flags = shard.flags ? shard.flags + (size_t)s * net->padding.flag_count : NULL;
         for (int i = 0; i < data->input_count; i++) {
-            size_t size = bf_tensor_bytes(&graph->values[graph->inputs[i]].tensor) / net->batch;
+            size_t size = bf_shard_input_bytes(net, i);
             if (!data->feeds[i].supplied)
                 BF_TRY(read_input(data, net, indices[s], i, (char *)shard.inputs[i] + s * size,
                                   flags, err));

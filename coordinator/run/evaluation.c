@@ -173,10 +173,7 @@ static bf_status run_shards(evaluation *self, size_t first, size_t end, size_t s
 
 static bf_status run_samples(evaluation *self, const bf_log *log, bf_error *err)
 {
-    const bf_graph *graph = self->net->graph;
-    size_t run_bytes = 0;
-    for (int i = 0; i < graph->input_count; i++)
-        run_bytes += bf_tensor_bytes(&graph->values[graph->inputs[i]].tensor);
+    const size_t run_bytes = bf_shard_sample_bytes(self->net) * (size_t)self->net->batch;
     int runs = BF_CEIL_DIV(SHARD_SAMPLES, self->net->batch);
     while (runs > 1 && (size_t)runs * run_bytes > SHARD_BYTES)
         runs /= 2;

@@ -53,10 +53,7 @@ bf_subject bf_samples_subject(const bf_searching *s, const bf_samples *samples)
 
 static size_t shard_size(const bf_searching *s)
 {
-    const bf_graph *graph = s->net->graph;
-    size_t batch = (size_t)s->net->batch, bytes = 1;
-    for (int i = 0; i < graph->input_count; i++)
-        bytes += bf_tensor_bytes(&graph->values[graph->inputs[i]].tensor) / batch;
+    size_t batch = (size_t)s->net->batch, bytes = 1 + bf_shard_sample_bytes(s->net);
     size_t size = BF_MIN(SHARD_BYTES / bytes, (size_t)(shard_macs / s->macs));
     return BF_ROUND_UP(BF_CLAMP(size, 1, LARGEST_SHARD), batch);
 }
@@ -77,8 +74,7 @@ static void add_hashes(const bf_net *net, const bf_shard *shard, bf_hash *sum)
     for (int sample = 0; sample < shard->samples; sample++) {
         bf_hash own = {0};
         for (int i = 0; i < net->graph->input_count; i++) {
-            size_t size = bf_tensor_bytes(&net->graph->values[net->graph->inputs[i]].tensor) /
-                          (size_t)net->batch;
+            size_t size = bf_shard_input_bytes(net, i);
             const uint8_t *bytes = (const uint8_t *)shard->inputs[i] + (size_t)sample * size;
             own = hash_pair(own, bf_hash_of((bf_span){bytes, size}));
         }
