@@ -103,12 +103,14 @@ static bf_status build(bf_device *device, bf_error *err)
             cl->CreateProgramWithSource(device->context, 1, &text, &(size_t){sizeof source}, &code);
     if (code != CL_SUCCESS)
         return BF_FAIL(err, BF_BAD_INPUT, "its driver gave OpenCL error %d", code);
-    /* The kernels need only 1.2, but packed dot products are a feature of 3.0. */
-    static const char *const options[] = {
-        "-w -cl-fp32-correctly-rounded-divide-sqrt -cl-std=CL3.0",
-        "-w -cl-fp32-correctly-rounded-divide-sqrt -cl-std=CL1.2"};
-    for (size_t i = 0; i < BF_COUNT(options); i++) {
-        code = cl->BuildProgram(device->program, 1, &device->id, options[i], NULL, NULL);
+    /* The kernels need only 1.2. Packed dot products are a feature of 3.0, or on NVIDIA's GPUs an
+     * instruction that the older ones lack. */
+    static const char *const dialects[] = {"CL3.0 -DBF_TRY_PTX", "CL1.2 -DBF_TRY_PTX", "CL1.2"};
+    for (size_t i = 0; i < BF_COUNT(dialects); i++) {
+        char options[128];
+        snprintf(options, sizeof options, "-w -cl-fp32-correctly-rounded-divide-sqrt -cl-std=%s%s",
+                 dialects[i], strcmp(device->info.type, "cpu") == 0 ? " -DBF_ON_CPU" : "");
+        code = cl->BuildProgram(device->program, 1, &device->id, options, NULL, NULL);
         if (code == CL_SUCCESS)
             return BF_OK;
     }
@@ -135,7 +137,11 @@ static bf_status open_at(const device_list *all, int index, int64_t memory, cons
     if (!device)
         return BF_NO_MEMORY(err);
     int64_t largest = (int64_t)property(all, index, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    cl_uint units = 1;
+    all->cl->GetDeviceInfo(all->ids[index], CL_DEVICE_MAX_COMPUTE_UNITS, sizeof units, &units,
+                           NULL);
     *device = (bf_device){.cl = all->cl,
+                          .units = (int)units,
                           .info = describe(all, index),
                           .id = all->ids[index],
                           .log = log,

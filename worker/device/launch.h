@@ -18,6 +18,16 @@ extern const bf_ending_args bf_device_accumulate;
 
 void bf_device_multiply(bf_device_queue *queue, const bf_product_args *args, size_t batch,
                         const bf_device_operands *operands);
+
+/* That chooses among sizes of tile, from 0 for the smallest, which all give the same sums. */
+void bf_device_multiply_tiled(bf_device_queue *queue, const bf_product_args *args, size_t batch,
+                              const bf_device_operands *operands, int tile_size);
+
+/* `operands->scales` and `code_sums` are those of the weights' groups. */
+void bf_device_multiply_groups(bf_device_queue *queue, const bf_groups_args *args,
+                               const bf_device_operands *operands,
+                               const bf_device_buffer *code_sums,
+                               const bf_device_buffer *input_scales);
 void bf_device_slide(bf_device_queue *queue, const bf_window_args *args,
                      const bf_device_operands *operands);
 

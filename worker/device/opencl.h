@@ -38,6 +38,7 @@ struct bf_device {
     cl_context context;
     cl_program program;
     const bf_log *log;
+    int units;
     int64_t memory_limit, largest_buffer;
     pthread_mutex_t mutex; /* guards every bf_device_constant */
     bf_device_gauge memory, float_weights;

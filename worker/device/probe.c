@@ -10,7 +10,7 @@
 #include "worker/kernels/kernels.h"
 
 /* More than a tile each way, and more steps than are staged at once. */
-enum { ROWS = 67, COLUMNS = 80, STEPS = 45, OUTPUTS = ROWS * COLUMNS, INPUTS = STEPS * COLUMNS };
+enum { ROWS = 131, COLUMNS = 144, STEPS = 69, OUTPUTS = ROWS * COLUMNS, INPUTS = STEPS * COLUMNS };
 
 typedef struct {
     bf_device_queue *queue;
@@ -42,7 +42,7 @@ static bool agrees(probe *p, bf_device_buffer *in, bf_device_buffer *out, size_t
     return memcmp(p->got, p->expected, count * sizeof *p->got) == 0;
 }
 
-static bool multiplies(probe *p, bool coded)
+static bool multiplies_tiled(probe *p, bool coded, int tile_size)
 {
     const void *data = coded ? (const void *)p->codes : p->reals;
     const size_t together = coded ? BF_QUAD : 1;
@@ -68,9 +68,18 @@ static bool multiplies(probe *p, bool coded)
                             .b_step = COLUMNS,
                             .c_row = COLUMNS,
                             .ending = bf_device_accumulate};
-    bf_device_multiply(p->queue, &args, 1,
-                       &(bf_device_operands){.coded = coded, .a = in, .b = in, .c = out});
+    bf_device_multiply_tiled(p->queue, &args, 1,
+                             &(bf_device_operands){.coded = coded, .a = in, .b = in, .c = out},
+                             tile_size);
     return agrees(p, in, out, OUTPUTS);
+}
+
+static bool multiplies(probe *p, bool coded)
+{
+    bool all = true;
+    for (int size = 0; all && size < BF_TILE_SIZES; size++)
+        all = multiplies_tiled(p, coded, size);
+    return all;
 }
 
 /* The quotients lie within a rounding error of ties. */
@@ -78,7 +87,7 @@ static bool divides(probe *p)
 {
     const bf_rounding grid = {0.0137F, 30000, 0, UINT16_MAX};
     for (int i = 0; i < INPUTS; i++)
-        p->reals[i] = ((float)(15 * i - grid.zero) + 0.5F) * grid.scale;
+        p->reals[i] = ((float)(6 * i - grid.zero) + 0.5F) * grid.scale;
     p->kernels->snap(INPUTS, p->reals, &grid, (float *)p->expected);
     bf_device_buffer *in = bf_device_upload(p->queue, p->reals, INPUTS * sizeof(float));
     bf_map_args args = {BF_MAP_SNAP, INPUTS, .zero = grid.zero, .scale = grid.scale,

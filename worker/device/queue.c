@@ -17,9 +17,13 @@ static const struct {
     size_t lanes, args_size;
     cl_uint buffers;
 } kernels[BF_DEVICE_KERNEL_COUNT] = {
-    [BF_KERNEL_MULTIPLY_REALS] = {"multiply_reals", BF_LANES, sizeof(bf_product_args), 8},
-    [BF_KERNEL_MULTIPLY_CODES] = {"multiply_codes", BF_LANES, sizeof(bf_product_args), 8},
-    [BF_KERNEL_MULTIPLY_GROUPS] = {"multiply_groups", BF_LANES, sizeof(bf_groups_args), 9},
+    [BF_KERNEL_MULTIPLY_REALS] = {"multiply_reals_2", BF_PRODUCT_LANES, sizeof(bf_product_args), 8},
+    {"multiply_reals_4", BF_PRODUCT_LANES, sizeof(bf_product_args), 8},
+    {"multiply_reals_8", BF_PRODUCT_LANES, sizeof(bf_product_args), 8},
+    [BF_KERNEL_MULTIPLY_CODES] = {"multiply_codes_2", BF_PRODUCT_LANES, sizeof(bf_product_args), 8},
+    {"multiply_codes_4", BF_PRODUCT_LANES, sizeof(bf_product_args), 8},
+    {"multiply_codes_8", BF_PRODUCT_LANES, sizeof(bf_product_args), 8},
+    [BF_KERNEL_MULTIPLY_GROUPS] = {"multiply_groups", BF_PRODUCT_LANES, sizeof(bf_groups_args), 9},
     [BF_KERNEL_SLIDE_WINDOW] = {"slide_window", BF_LANES, sizeof(bf_window_args), 7},
     [BF_KERNEL_MAP_ELEMENTS] = {"map_elements", BF_LANES, sizeof(bf_map_args), 3},
     [BF_KERNEL_FACTOR_ROWS] = {"factor_rows", BF_LANES, sizeof(bf_factor_args), 4},
@@ -85,6 +89,11 @@ void bf_device_queue_free(bf_device_queue *queue)
 bf_device_queue *bf_device_if_usable(bf_device_queue *queue)
 {
     return queue && !queue->device->broken ? queue : NULL;
+}
+
+int bf_device_units(const bf_device_queue *queue)
+{
+    return queue->device->units;
 }
 
 bool bf_device_failed(const bf_device_queue *queue)

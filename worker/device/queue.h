@@ -19,6 +19,9 @@ void bf_device_queue_free(bf_device_queue *queue);
 /* The queue, or NULL if that is NULL or its device is beyond use. */
 bf_device_queue *bf_device_if_usable(bf_device_queue *queue);
 
+/* The groups of work-items that its device runs side by side. */
+int bf_device_units(const bf_device_queue *queue);
+
 /* False for NULL. */
 bool bf_device_failed(const bf_device_queue *queue);
 
@@ -39,10 +42,12 @@ void bf_device_read(bf_device_queue *queue, const bf_device_buffer *from, void *
 void bf_device_zero(bf_device_queue *queue, bf_device_buffer *buffer, size_t bytes);
 void bf_device_finish(bf_device_queue *queue);
 
+enum { BF_TILE_SIZES = 3 };
+
 typedef enum {
-    BF_KERNEL_MULTIPLY_REALS,
-    BF_KERNEL_MULTIPLY_CODES,
-    BF_KERNEL_MULTIPLY_GROUPS,
+    BF_KERNEL_MULTIPLY_REALS, /* these two have one for each size of tile */
+    BF_KERNEL_MULTIPLY_CODES = BF_KERNEL_MULTIPLY_REALS + BF_TILE_SIZES,
+    BF_KERNEL_MULTIPLY_GROUPS = BF_KERNEL_MULTIPLY_CODES + BF_TILE_SIZES,
     BF_KERNEL_SLIDE_WINDOW,
     BF_KERNEL_MAP_ELEMENTS,
     BF_KERNEL_FACTOR_ROWS,

@@ -239,12 +239,7 @@ static bf_status run_groups(offload *o, const uint8_t *codes, const bf_groups *g
     const bf_device_buffer *sums =
         temporary(o, bf_device_upload_later(o->queue, groups->sums, bytes));
     of.c = bf_device_take(o->queue, rows * p->columns * sizeof(float));
-    bf_device_run(o->queue, &(bf_device_launch){
-                                BF_KERNEL_MULTIPLY_GROUPS,
-                                {BF_CEIL_DIV(p->columns, BF_TILE), BF_CEIL_DIV(rows, BF_TILE)},
-                                &args,
-                                {of.a, of.rows, of.steps, of.b, of.bias, of.scales, sums,
-                                 input_scales, of.c}});
+    bf_device_multiply_groups(o->queue, &args, &of, sums, input_scales);
     return deliver_reals(o, of.c);
 }
 

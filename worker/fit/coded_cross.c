@@ -112,12 +112,11 @@ static void add_on_device(const adding *a, const bf_mirrors *mirrors)
                                bf_device_upload(queue, c->sums, c->pitch * sizeof *c->sums),
                                bf_device_upload(queue, &one, sizeof one)};
     int start;
-    bf_device_run(queue, &(bf_device_launch){
-                             BF_KERNEL_MULTIPLY_GROUPS,
-                             {BF_CEIL_DIV(c->channels, BF_TILE), BF_CEIL_DIV(c->depth, BF_TILE)},
-                             &args,
-                             {bf_mirrors_find(mirrors, a->left, &start), NULL, NULL, own[0], NULL,
-                              own[1], own[2], own[3], bf_mirrors_find(mirrors, a->sums, &start)}});
+    bf_device_operands of = {.a = bf_mirrors_find(mirrors, a->left, &start),
+                             .b = own[0],
+                             .scales = own[1],
+                             .c = bf_mirrors_find(mirrors, a->sums, &start)};
+    bf_device_multiply_groups(queue, &args, &of, own[2], own[3]);
     for (size_t i = 0; i < BF_COUNT(own); i++)
         bf_device_release(own[i]);
 }

@@ -5,8 +5,12 @@
 
 enum {
     BF_LANES = 128,      /* work-items in a group */
-    BF_SWEEP_LANES = 64, /* the same for sweeps, whose columns fill local memory */
-    BF_TILE = 64,        /* rows and columns of a product that one group makes */
+    BF_SWEEP_LANES = 32, /* the same for sweeps, whose columns fill local memory */
+    /* A product's work-items stand in a grid, and each makes a square of 2, 4 or 8 sums a side. */
+    BF_LANE_ROWS = 16,
+    BF_LANE_COLUMNS = 8,
+    BF_PRODUCT_LANES = BF_LANE_ROWS * BF_LANE_COLUMNS,
+    BF_GROUPS_OWN = 4,
     BF_FACTOR_ROWS = 32, /* of a Cholesky factor, made at a time */
     /* A sweep goes in blocks, and within them in small ones, which fixes the order of its sums. */
     BF_SWEEP_BLOCK = 96,

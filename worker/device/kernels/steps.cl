@@ -17,7 +17,7 @@ void slide_window(bf_window_args p, global const uchar *a, global const int *row
             sum = weights ? sum + x * (uint)weights[s * p.channels + channel] : max(sum, x);
         }
         if (weights)
-            finish_integer(p.ending, sum, bias, scales, channel, c, at);
+            finish_integer(p.ending, sum + bias[channel], scales[channel], c, at);
         else
             c[at] = (uchar)sum;
         return;
