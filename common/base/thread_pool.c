@@ -15,6 +15,9 @@ static const double least_shared_cost = 2e6, always_offered_cost = 1e7;
 /* Loops come in bursts, and a thread that sleeps takes tens of microseconds to wake. */
 static const double watching_seconds = 2e-4;
 
+/* A piece of a shared loop does its own loops alone. */
+static _Thread_local bool in_piece;
+
 /* A loop in progress. It lives on its owner's stack. */
 typedef struct offer {
     struct offer *next;
@@ -99,7 +102,9 @@ static void take_pieces(bf_thread_pool *pool, offer *o, bool helping)
         if (first >= o->loop->count)
             break;
         double start = bf_clock_now();
+        in_piece = true;
         run_piece(o->loop, first);
+        in_piece = false;
         double own = bf_clock_now() - start;
         seconds += own;
         longest = BF_MAX(longest, own);
@@ -210,7 +215,7 @@ int bf_parallel_idle_cores(const bf_parallel *parallel)
 
 bool bf_parallel_shares(const bf_parallel *parallel, double cost)
 {
-    return parallel && cost >= least_shared_cost &&
+    return parallel && !in_piece && cost >= least_shared_cost &&
            (cost >= always_offered_cost || bf_parallel_idle_cores(parallel) > 0);
 }
 

@@ -58,8 +58,8 @@ bool bf_parallel_shares(const bf_parallel *parallel, double cost);
 /* The cores that nothing uses just now. Accepts NULL. */
 int bf_parallel_idle_cores(const bf_parallel *parallel);
 
-/* Returns when the loop is done. For the job's own thread, and not from within a piece. If
- * `parallel` is NULL, this thread does it all. */
+/* Returns when the loop is done. For the job's own thread. If `parallel` is NULL, or this is a
+ * piece of a shared loop, this thread does it all. */
 void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "common/base/util.h"
 #include "worker/engine/hiding.h"
-#include "worker/jobs/work.h"
+#include "worker/jobs/blocks.h"
 
 typedef struct {
     bf_histogram histogram;
@@ -59,16 +59,18 @@ static void add_run(const bf_kernels *kernels, bins *b, const float *values, siz
     histogram->peaks += peak;
 }
 
-static bf_status observe(calibration *c, int index, const float *values, size_t count)
+/* Only the first block allocates. */
+static bf_status observe(calibration *c, int index, const float *values, size_t count,
+                         bf_error *err)
 {
     bf_work *work = c->work;
     watch *w = &c->watches[index];
     size_t runs = (size_t)work->subject.runs;
     if (!w->bins && !w->values) {
         if (count * runs * sizeof *values < sizeof(bins))
-            BF_ALLOC(&work->arena, w->values, count * runs, work->err);
+            BF_ALLOC(&work->arena, w->values, count * runs, err);
         else
-            BF_ALLOC(&work->arena, w->bins, 1, work->err);
+            BF_ALLOC(&work->arena, w->bins, 1, err);
         w->elements = count;
     }
     if (w->bins)
@@ -76,7 +78,7 @@ static bf_status observe(calibration *c, int index, const float *values, size_t 
     else if (w->runs < runs && count == w->elements)
         memcpy(w->values + count * w->runs++, values, count * sizeof *values);
     else
-        return BF_FAIL(work->err, BF_BAD_INPUT, "a calibration job is malformed");
+        return BF_FAIL(err, BF_BAD_INPUT, "a calibration job is malformed");
     return BF_OK;
 }
 
@@ -90,9 +92,11 @@ static void pack(const calibration *c, const watch *w, bins *spare)
     bf_histogram_pack(&b->histogram, c->work->result);
 }
 
-static bf_status observe_slot(calibration *c, const bf_frame *frame, int index)
+static bf_status observe_slot(void *user, const bf_work_block *block, int index)
 {
-    bf_engine *engine = c->work->engine;
+    calibration *c = user;
+    const bf_frame *frame = block->frame;
+    bf_engine *engine = block->engine;
     const bf_program *program = engine->program;
     const bf_slot *slot = &program->slots[index];
     const int site = slot->site - program->net->space.weight_count;
@@ -100,13 +104,13 @@ static bf_status observe_slot(calibration *c, const bf_frame *frame, int index)
     bf_block *copy = NULL;
     if (bf_hiding_applies(program, frame, index) &&
         !(copy = bf_pool_take(&engine->pool, slot->elements * sizeof *values)))
-        return BF_NO_MEMORY(c->work->err);
+        return BF_NO_MEMORY(block->err);
     bf_status status = BF_OK;
     for (int run = 0; status == BF_OK && run < frame->runs; run++, values += slot->elements) {
         float *shown = copy ? memcpy(copy->data, values, copy->bytes) : NULL;
         if (shown)
             c->watches[site].hidden += (int64_t)bf_hiding_mark(program, frame, index, run, shown);
-        status = observe(c, site, shown ? shown : values, slot->elements);
+        status = observe(c, site, shown ? shown : values, slot->elements, block->err);
     }
     bf_pool_release(&engine->pool, copy);
     return status;
@@ -114,20 +118,7 @@ static bf_status observe_slot(calibration *c, const bf_frame *frame, int index)
 
 static bf_status visit(void *user, bf_work_block *block)
 {
-    calibration *c = user;
-    const bf_program *program = c->work->engine->program;
-    bf_frame *frame = block->frame;
-    for (int i = 0; i < program->step_count; i++) {
-        BF_TRY(bf_engine_run(c->work->engine, &c->binding, frame, i + 1, c->work->err));
-        for (int j = 0; j < program->steps[i].output_count; j++) {
-            int output = program->steps[i].outputs[j];
-            if (output == BF_NONE || program->slots[output].site == BF_NONE ||
-                !frame->slots[output])
-                continue;
-            BF_TRY(observe_slot(c, frame, output));
-        }
-    }
-    return BF_OK;
+    return bf_blocks_observe_sites(block, &((calibration *)user)->binding, observe_slot, user);
 }
 
 bf_status bf_calibrate_run(bf_work *work)
@@ -139,7 +130,7 @@ bf_status bf_calibrate_run(bf_work *work)
     BF_ALLOC(&work->arena, spare, 1, work->err);
     BF_ALLOC(&work->arena, c.watches, count, work->err);
     BF_TRY(bf_work_bind_calibration(work, &c.binding));
-    BF_TRY(bf_work_each_block(work, visit, &c));
+    BF_TRY(bf_blocks_share(work, visit, &c));
     for (int i = 0; i < count; i++)
         pack(&c, &c.watches[i], spare);
     return BF_OK;

@@ -1,13 +1,13 @@
 /* The job that measures points against the float model. */
 #include "worker/engine/prefix_tree.h"
+#include "worker/jobs/blocks.h"
 #include "worker/jobs/tally.h"
-#include "worker/jobs/work.h"
 
 typedef struct {
     bf_work *work;
     bf_binding floats;
     bf_prefix_tree tree;
-    bf_comparison comparison;
+    bf_metric metric;
     size_t tally_size;
     double *tallies;
 } measuring;
@@ -56,36 +56,48 @@ static bf_status bind_points(measuring *m, bf_span bytes)
     return bf_unpack_end(&in, "a batch of points", work->err);
 }
 
+typedef struct {
+    const measuring *m;
+    const bf_work_block *block;
+    bf_comparison comparison;
+} comparing;
+
 static bf_status finish_point(void *user, int index, const bf_frame *frame, bf_error *err)
 {
-    measuring *m = user;
-    BF_TRY(bf_work_poll(m->work));
-    return bf_tally_add(&m->comparison, &m->tree.bindings[index], frame,
-                        m->tallies + (size_t)index * m->tally_size, err);
+    const comparing *c = user;
+    BF_TRY(bf_blocks_begin_turn(c->block));
+    BF_TRY(bf_tally_add(&c->comparison, &c->m->tree.bindings[index], frame,
+                        c->m->tallies + (size_t)index * c->m->tally_size, err));
+    bf_blocks_end_turn(c->block);
+    return BF_OK;
 }
 
 static bf_status finish_reference(const measuring *m, const bf_work_block *block, bf_frame *frame)
 {
-    const bf_work *work = m->work;
-    BF_TRY(bf_references_recall(work->references, block->hash, block->first_run, frame, work->err));
-    BF_TRY(bf_engine_run(work->engine, &m->floats, frame, work->engine->program->step_count,
-                         work->err));
-    bf_references_keep(work->references, block->hash, block->first_run, frame);
+    bf_references *references = m->work->references;
+    BF_TRY(bf_references_recall(references, block->hash, block->first_run, frame, block->err));
+    BF_TRY(bf_engine_run(block->engine, &m->floats, frame, block->engine->program->step_count,
+                         block->err));
+    bf_references_keep(references, block->hash, block->first_run, frame);
     return BF_OK;
 }
 
 static bf_status visit(void *user, bf_work_block *block)
 {
-    measuring *m = user;
-    bf_work *work = m->work;
+    const measuring *m = user;
     bf_frame *reference;
-    BF_TRY(bf_frame_copy(block->frame, &reference, work->err));
-    m->comparison.shard = block->shard;
-    m->comparison.first_run = block->first_run;
-    m->comparison.reference = reference;
+    BF_TRY(bf_frame_copy(block->frame, &reference, block->err));
+    comparing c = {
+        m,
+        block,
+        {block->engine, m->metric, block->shard, block->first_run, &m->floats, reference}};
+    bf_prefix_tree tree = m->tree;
+    tree.engine = block->engine;
+    tree.visit = finish_point;
+    tree.user = &c;
     bf_status status = finish_reference(m, block, reference);
     if (status == BF_OK)
-        status = bf_prefix_tree_run(&m->tree, block->frame, work->err);
+        status = bf_prefix_tree_run(&tree, block->frame, block->err);
     bf_frame_free(reference);
     return status;
 }
@@ -93,9 +105,7 @@ static bf_status visit(void *user, bf_work_block *block)
 bf_status bf_measure_run(bf_work *work)
 {
     measuring m = {.work = work, .tally_size = bf_tally_size(work->net)};
-    m.tree = (bf_prefix_tree){.engine = work->engine, .visit = finish_point, .user = &m};
-    m.comparison = (bf_comparison){.engine = work->engine, .floats = &m.floats};
-    m.comparison.metric = (bf_metric)bf_unpack_int(&work->spec, 0, BF_METRIC_COUNT - 1);
+    m.metric = (bf_metric)bf_unpack_int(&work->spec, 0, BF_METRIC_COUNT - 1);
     bf_hash points = bf_unpack_hash(&work->spec);
     BF_TRY(bf_unpack_end(&work->spec, "a measuring job", work->err));
 
@@ -109,7 +119,7 @@ bf_status bf_measure_run(bf_work *work)
     size_t count = (size_t)m.tree.count * m.tally_size;
     BF_ALLOC(&work->arena, m.tallies, count, work->err);
     BF_TRY(bf_engine_bind(work->engine, NULL, NULL, &work->arena, &m.floats, work->err));
-    BF_TRY(bf_work_each_block(work, visit, &m));
+    BF_TRY(bf_blocks_share(work, visit, &m));
     bf_pack_bytes(work->result, m.tallies, count * sizeof *m.tallies);
     return BF_OK;
 }

@@ -60,7 +60,8 @@ static bf_status add_rows(const pass *p, bf_engine *engine, const bf_frame_pair 
         if (!(held[0] = bf_pool_take(&engine->pool, most * sizeof(float))))
             return BF_NO_MEMORY(&own->error);
         t.values = (float *)held[0]->data;
-        BF_TRY(bf_targets_set(&t, &p->all->floats, pair->floats, &own->error));
+        BF_TRY(bf_targets_run(&t, &p->all->floats, pair->floats, &own->error));
+        BF_TRY(bf_targets_set(&t, pair->floats, &own->error));
     }
     BF_TRY(bf_engine_pad(engine, &p->all->quantized, pair->quantized, &held[1], &own->error));
     BF_TRY(bf_aim_adjust(&p->aim, &t, pair->quantized, held[1]->data, &own->error));

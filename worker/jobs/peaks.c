@@ -6,14 +6,13 @@
 #include "common/graph/cursor.h"
 #include "worker/engine/hiding.h"
 #include "worker/engine/layout.h"
-#include "worker/jobs/work.h"
+#include "worker/jobs/blocks.h"
 
 typedef struct {
     bf_work *work;
     bf_binding floats;
     bf_shape *shapes; /* for each site: its own, with 1 for the axes that are not asked for */
     bf_peaks *peaks;  /* for each site */
-    float *in_run;
 } watching;
 
 void bf_peaks_spec(const bf_subject *subject, const unsigned *axes, int site_count, bf_buffer *spec)
@@ -38,7 +37,7 @@ static void scan_run(const bf_shape *whole, const bf_shape *kept, const float *v
     }
 }
 
-static void observe(const watching *w, const bf_slot *slot, const float *values)
+static void observe(const watching *w, const bf_slot *slot, const float *values, float *in_run)
 {
     bf_peaks *peaks = &w->peaks[slot->site];
     bf_shape whole = slot->tensor->shape, kept = w->shapes[slot->site];
@@ -49,53 +48,49 @@ static void observe(const watching *w, const bf_slot *slot, const float *values)
         whole = bf_layout_channels_last(&slot->tensor->shape, whole.rank);
         kept = bf_layout_channels_last(&w->shapes[slot->site], whole.rank);
     }
-    memset(w->in_run, 0, (size_t)peaks->count * sizeof *w->in_run);
-    scan_run(&whole, &kept, values, w->in_run);
+    memset(in_run, 0, (size_t)peaks->count * sizeof *in_run);
+    scan_run(&whole, &kept, values, in_run);
     for (int64_t i = 0, block = channels * places; i < peaks->count; i++) {
         bf_peak *peak =
             &peaks->channels[i - i % block + i % channels * places + i % block / channels];
-        double value = w->in_run[i];
+        double value = in_run[i];
         peak->largest = BF_MAX(peak->largest, value);
         peak->squares += value * value;
     }
 }
 
 /* Padding becomes NaN, which is never a peak. */
-static bf_status observe_slot(const watching *w, const bf_frame *frame, int index)
+static bf_status observe_slot(void *user, const bf_work_block *block, int index)
 {
-    bf_engine *engine = w->work->engine;
+    const watching *w = user;
+    bf_engine *engine = block->engine;
     const bf_slot *slot = &engine->program->slots[index];
-    bf_block *block = frame->slots[index];
-    block->holders++;
-    bf_status status = bf_hiding_exchange(engine, frame, index, &block, w->work->err);
-    for (int run = 0; status == BF_OK && run < frame->runs; run++)
-        observe(w, slot, (const float *)block->data + (size_t)run * slot->elements);
-    bf_pool_release(&engine->pool, block);
+    const size_t count = (size_t)w->peaks[slot->site].count;
+    if (count == 0)
+        return BF_OK;
+    bf_block *in_run = bf_pool_take(&engine->pool, count * sizeof(float));
+    if (!in_run)
+        return BF_NO_MEMORY(block->err);
+    bf_block *shown = block->frame->slots[index];
+    shown->holders++;
+    bf_status status = bf_hiding_exchange(engine, block->frame, index, &shown, block->err);
+    for (int run = 0; status == BF_OK && run < block->frame->runs; run++)
+        observe(w, slot, (const float *)shown->data + (size_t)run * slot->elements,
+                (float *)in_run->data);
+    bf_pool_release(&engine->pool, shown);
+    bf_pool_release(&engine->pool, in_run);
     return status;
 }
 
 static bf_status visit(void *user, bf_work_block *block)
 {
-    watching *w = user;
-    const bf_program *program = w->work->engine->program;
-    bf_frame *frame = block->frame;
-    for (int i = 0; i < program->step_count; i++) {
-        BF_TRY(bf_engine_run(w->work->engine, &w->floats, frame, i + 1, w->work->err));
-        for (int j = 0; j < program->steps[i].output_count; j++) {
-            int output = program->steps[i].outputs[j];
-            const bf_slot *slot = output == BF_NONE ? NULL : &program->slots[output];
-            if (slot && slot->site != BF_NONE && w->peaks[slot->site].count && frame->slots[output])
-                BF_TRY(observe_slot(w, frame, output));
-        }
-    }
-    return BF_OK;
+    return bf_blocks_observe_sites(block, &((watching *)user)->floats, observe_slot, user);
 }
 
 static bf_status read_axes(watching *w)
 {
     bf_work *work = w->work;
     const bf_net *net = work->net;
-    int64_t most = 0;
     BF_ALLOC(&work->arena, w->shapes, net->space.site_count, work->err);
     BF_ALLOC(&work->arena, w->peaks, net->space.site_count, work->err);
     for (int site = 0; site < net->space.site_count; site++) {
@@ -106,9 +101,7 @@ static bf_status read_axes(watching *w)
             shape->dims[i] = axes >> i & 1 ? shape->dims[i] : 1;
         w->peaks[site].count = axes ? bf_shape_elements(shape) : 0;
         BF_ALLOC(&work->arena, w->peaks[site].channels, w->peaks[site].count, work->err);
-        most = BF_MAX(most, w->peaks[site].count);
     }
-    BF_ALLOC(&work->arena, w->in_run, most, work->err);
     return bf_unpack_end(&work->spec, "a job for channels' peaks", work->err);
 }
 
@@ -117,7 +110,7 @@ bf_status bf_peaks_run(bf_work *work)
     watching w = {.work = work};
     BF_TRY(read_axes(&w));
     BF_TRY(bf_engine_bind(work->engine, NULL, NULL, &work->arena, &w.floats, work->err));
-    BF_TRY(bf_work_each_block(work, visit, &w));
+    BF_TRY(bf_blocks_share(work, visit, &w));
     for (int site = 0; site < work->net->space.site_count; site++)
         bf_pack_bytes(work->result, w.peaks[site].channels,
                       (size_t)w.peaks[site].count * sizeof(bf_peak));

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "worker/fit/weight.h"
+#include "worker/jobs/blocks.h"
 
 typedef struct {
     bf_work *work;
@@ -88,7 +89,7 @@ static bf_status gather(gathering *g, int site, bf_arena *arena, bf_statistics *
     for (size_t b = 0; b < g->block_count; b++)
         BF_TRY(bf_moments_create(&options, work->env->kernels, &g->moments[b], work->err));
     BF_TRY(bf_work_bind_calibration(work, &g->binding));
-    BF_TRY(bf_work_each_block(work, visit, g));
+    BF_TRY(bf_blocks_each(work, visit, g));
 
     bf_statistics block = {0};
     *out = (bf_statistics){.layer = layer, .groups = 1, .depth = passes * depth};

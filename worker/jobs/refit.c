@@ -2,6 +2,7 @@
  * quantized layers before it really give into the output that the float model has there. */
 #include "worker/fit/weight.h"
 #include "worker/jobs/allowances.h"
+#include "worker/jobs/blocks.h"
 #include "worker/jobs/pass.h"
 
 static const size_t memory_limit = (size_t)256 << 20;
@@ -166,7 +167,7 @@ static bf_status run(refitting *r)
     BF_TRY(bf_engine_bind(work->engine, &r->point, &work->env->blobs, &work->arena,
                           &r->passes.quantized, work->err));
     BF_TRY(bf_stash_create(memory_limit, work->env->scratch_folder, &r->passes.stash, work->err));
-    BF_TRY(bf_work_each_block(work, keep_block, r));
+    BF_TRY(bf_blocks_each(work, keep_block, r));
 
     double done = 0, all = 0;
     for (int i = 0; i < program->step_count; i++)

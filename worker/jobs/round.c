@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "worker/engine/hiding.h"
 #include "worker/fit/weight.h"
+#include "worker/jobs/blocks.h"
 #include "worker/jobs/playback.h"
 #include "worker/jobs/recurrent.h"
 
@@ -102,25 +103,26 @@ static bf_status watch(rounding *r, int site)
 }
 
 /* The frame is at a watched step. */
-static bf_status observe(rounding *r, const bf_frame *frame)
+static bf_status observe(const rounding *r, bf_engine *engine, const bf_frame *frame, bf_error *err)
 {
     bf_block *padded;
-    BF_TRY(bf_engine_pad(r->work->engine, &r->binding, frame, &padded, r->work->err));
+    BF_TRY(bf_engine_pad(engine, &r->binding, frame, &padded, err));
     bf_moments_pick(r->moments[frame->step], frame->runs);
     bf_moments_add(r->moments[frame->step], padded->data, NULL);
-    bf_pool_release(&r->work->engine->pool, padded);
+    bf_pool_release(&engine->pool, padded);
     return BF_OK;
 }
 
-static bf_status observe_without_padding(rounding *r, bf_frame *frame)
+static bf_status observe_without_padding(const rounding *r, const bf_work_block *block)
 {
-    bf_engine *engine = r->work->engine;
+    bf_engine *engine = block->engine;
+    bf_frame *frame = block->frame;
     int slot = engine->program->steps[frame->step].inputs[0];
     bf_block *input = frame->slots[slot];
     input->holders++;
-    bf_status status = bf_hiding_exchange(engine, frame, slot, &frame->slots[slot], r->work->err);
+    bf_status status = bf_hiding_exchange(engine, frame, slot, &frame->slots[slot], block->err);
     if (status == BF_OK)
-        status = observe(r, frame);
+        status = observe(r, engine, frame, block->err);
     bf_frame_drop(frame, slot);
     frame->slots[slot] = input;
     return status;
@@ -128,13 +130,15 @@ static bf_status observe_without_padding(rounding *r, bf_frame *frame)
 
 static bf_status visit(void *user, bf_work_block *block)
 {
-    rounding *r = user;
-    bf_engine *engine = r->work->engine;
+    const rounding *r = user;
+    bf_engine *engine = block->engine;
     for (int i = 0; i < engine->program->step_count; i++) {
         if (!r->moments[i])
             continue;
-        BF_TRY(bf_engine_run(engine, &r->binding, block->frame, i, r->work->err));
-        BF_TRY(observe_without_padding(r, block->frame));
+        BF_TRY(bf_engine_run(engine, &r->binding, block->frame, i, block->err));
+        BF_TRY(bf_blocks_begin_turn(block));
+        BF_TRY(observe_without_padding(r, block));
+        bf_blocks_end_turn(block);
     }
     return BF_OK;
 }
@@ -152,10 +156,21 @@ static bf_status play_step(rounding *r, bf_frame *frame)
             return BF_NO_MEMORY(r->work->err);
         BF_TRY(bf_work_poll(r->work));
         BF_TRY(bf_playback_read(&r->inputs, (float *)input->data, count));
-        BF_TRY(observe(r, frame));
+        BF_TRY(observe(r, r->work->engine, frame, r->work->err));
         bf_frame_drop(frame, step->inputs[0]);
     }
     return BF_OK;
+}
+
+/* Such a layer's Gram matrix is most of the work, and is shared better than blocks are. */
+static bool is_any_deep(const rounding *r)
+{
+    const size_t deep = 1024;
+    const bf_program *program = r->work->engine->program;
+    for (int i = 0; i < program->step_count; i++)
+        if (r->moments[i] && program->steps[i].im2col.depth > deep)
+            return true;
+    return false;
 }
 
 /* Fills the moments of the watched steps. */
@@ -165,7 +180,7 @@ static bf_status gather(rounding *r)
     const bf_program *program = work->engine->program;
     if (!r->inputs.part_count) {
         BF_TRY(bf_work_bind_calibration(work, &r->binding));
-        return bf_work_each_block(work, visit, r);
+        return (is_any_deep(r) ? bf_blocks_each : bf_blocks_share)(work, visit, r);
     }
     bf_frame *frame;
     bf_status status = BF_OK;

@@ -65,12 +65,16 @@ int bf_targets_branch(const bf_program *program, int index)
     return BF_NONE;
 }
 
-bf_status bf_targets_set(const bf_targets *t, const bf_binding *floats, bf_frame *frame,
+bf_status bf_targets_run(const bf_targets *t, const bf_binding *floats, bf_frame *frame,
                          bf_error *err)
 {
-    const bf_step *step = step_of(t);
     BF_TRY(bf_engine_run(t->engine, floats, frame, t->step, err));
-    BF_TRY(bf_engine_run_unclamped(t->engine, floats, frame, err));
+    return bf_engine_run_unclamped(t->engine, floats, frame, err);
+}
+
+bf_status bf_targets_set(const bf_targets *t, bf_frame *frame, bf_error *err)
+{
+    const bf_step *step = step_of(t);
     bf_block *output = frame->slots[step->outputs[0]];
     memset(t->values, 0, bf_targets_count(t) * sizeof *t->values);
     bf_block *shown = output;

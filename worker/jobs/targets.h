@@ -15,9 +15,11 @@ typedef struct {
 
 size_t bf_targets_count(const bf_targets *targets);
 
-/* Runs the float model's frame past the step, and sets the values. */
-bf_status bf_targets_set(const bf_targets *targets, const bf_binding *floats, bf_frame *frame,
+/* The first runs the float model's frame past the step, and needs no picker. The second must
+ * follow: it sets the values, and applies the step's Relu or Clip. */
+bf_status bf_targets_run(const bf_targets *targets, const bf_binding *floats, bf_frame *frame,
                          bf_error *err);
+bf_status bf_targets_set(const bf_targets *targets, bf_frame *frame, bf_error *err);
 
 /* The slot of a LINEAR step's other branch, or BF_NONE. */
 int bf_targets_branch(const bf_program *program, int step);

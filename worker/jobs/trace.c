@@ -4,8 +4,8 @@
 
 #include "worker/engine/hiding.h"
 #include "worker/fit/weight.h"
+#include "worker/jobs/blocks.h"
 #include "worker/jobs/targets.h"
-#include "worker/jobs/work.h"
 
 typedef struct {
     bool wanted;
@@ -19,7 +19,6 @@ typedef struct {
     bf_work *work;
     bf_trace_kind kind;
     bf_binding floats;
-    int runs;      /* so far */
     track *tracks; /* for each layer */
 } tracing;
 
@@ -67,33 +66,37 @@ static bf_status start(tracing *t)
     return bf_engine_bind(work->engine, NULL, NULL, &work->arena, &t->floats, work->err);
 }
 
-static bf_status keep_input(tracing *t, int step, bf_frame *frame, track *own)
+/* These two begin a turn, once the layer has been reached. */
+static bf_status keep_input(const tracing *t, int step, const bf_work_block *block, track *own)
 {
-    bf_engine *engine = t->work->engine;
-    BF_TRY(bf_engine_run(engine, &t->floats, frame, step, t->work->err));
+    bf_engine *engine = block->engine;
+    BF_TRY(bf_engine_run(engine, &t->floats, block->frame, step, block->err));
+    BF_TRY(bf_blocks_begin_turn(block));
     int slot = engine->program->steps[step].inputs[0];
-    bf_block *input = frame->slots[slot];
+    bf_block *input = block->frame->slots[slot];
     input->holders++;
-    bf_status status = bf_hiding_exchange(engine, frame, slot, &input, t->work->err);
+    bf_status status = bf_hiding_exchange(engine, block->frame, slot, &input, block->err);
     bf_buffer_append(&own->values, input->data, input->bytes);
     bf_pool_release(&engine->pool, input);
     return status;
 }
 
-static bf_status keep_targets(tracing *t, int step, bf_frame *frame, track *own)
+static bf_status keep_targets(const tracing *t, int step, const bf_work_block *block, track *own)
 {
-    bf_targets targets = {t->work->engine, step, &own->picker, NULL};
-    bf_picker_advance(&own->picker, frame->runs);
+    bf_targets targets = {block->engine, step, &own->picker, NULL};
+    BF_TRY(bf_targets_run(&targets, &t->floats, block->frame, block->err));
+    BF_TRY(bf_blocks_begin_turn(block));
+    bf_picker_advance(&own->picker, block->frame->runs);
     targets.values = bf_buffer_extend(&own->values, bf_targets_count(&targets) * sizeof(float));
-    BF_TRY(bf_buffer_check(&own->values, t->work->err));
-    return bf_targets_set(&targets, &t->floats, frame, t->work->err);
+    BF_TRY(bf_buffer_check(&own->values, block->err));
+    return bf_targets_set(&targets, block->frame, block->err);
 }
 
-static bf_status store(const bf_work *work, track *own)
+static bf_status store(const bf_work *work, track *own, bf_error *err)
 {
     const bf_blobs *blobs = &work->env->blobs;
-    BF_TRY(bf_buffer_check(&own->values, work->err));
-    BF_TRY(blobs->put(blobs->self, bf_buffer_span(&own->values), &own->hash, work->err));
+    BF_TRY(bf_buffer_check(&own->values, err));
+    BF_TRY(blobs->put(blobs->self, bf_buffer_span(&own->values), &own->hash, err));
     bf_buffer_clear(&own->values);
     own->stored = true;
     return BF_OK;
@@ -102,15 +105,15 @@ static bf_status store(const bf_work *work, track *own)
 static bf_status visit(void *user, bf_work_block *block)
 {
     tracing *t = user;
-    t->runs += block->frame->runs;
     for (int i = 0; i < t->work->engine->program->step_count; i++) {
         track *own = track_of(t, i);
         if (!own)
             continue;
-        BF_TRY((t->kind == BF_TRACE_INPUTS ? keep_input : keep_targets)(t, i, block->frame, own));
+        BF_TRY((t->kind == BF_TRACE_INPUTS ? keep_input : keep_targets)(t, i, block, own));
+        bf_blocks_end_turn(block);
         /* A large model's job has one block, and then holds one layer's values at a time. */
-        if (t->runs == t->work->subject.runs)
-            BF_TRY(store(t->work, own));
+        if (block->may_store)
+            BF_TRY(store(t->work, own, block->err));
     }
     return BF_OK;
 }
@@ -119,12 +122,12 @@ static bf_status run(tracing *t)
 {
     bf_work *work = t->work;
     BF_TRY(start(t));
-    BF_TRY(bf_work_each_block(work, visit, t));
+    BF_TRY(bf_blocks_share(work, visit, t));
     for (track *own = t->tracks; own < t->tracks + work->net->layer_count; own++) {
         if (!own->wanted)
             continue;
         if (!own->stored)
-            BF_TRY(store(work, own));
+            BF_TRY(store(work, own, work->err));
         bf_pack_hash(work->result, &own->hash);
     }
     return BF_OK;

@@ -51,17 +51,6 @@ bf_status bf_work_fetch(const bf_work *work, int site);
 /* The float model as calibration sees it: with float16 weights if the net's resources say so. */
 bf_status bf_work_bind_calibration(bf_work *work, bf_binding *out);
 
-/* One block of the subject's samples, at step 0. A visitor that keeps `frame` sets it to NULL. */
-typedef struct {
-    const bf_shard *shard;
-    const bf_hash *hash; /* of the shard */
-    int first_run;
-    bf_frame *frame;
-} bf_work_block;
-
-bf_status bf_work_each_block(bf_work *work, bf_status (*visit)(void *user, bf_work_block *block),
-                             void *user);
-
 bf_status bf_probe_run(bf_work *work);
 bf_status bf_peaks_run(bf_work *work);
 bf_status bf_calibrate_run(bf_work *work);

@@ -1,0 +1,45 @@
+/* Takes a job through its samples, a block at a time.
+ *
+ * A small model's layers are too short to share, so idle cores take whole blocks instead. What must
+ * be done in the samples' order is done in *turns*: every block takes the same ones, and each waits
+ * until the block before it has had that turn.
+ *
+ *     block 0   run  [1]  run  [2]  run  [3]
+ *     block 1   run  ..[1]  run  [2]  run  [3]
+ */
+#ifndef BF_BLOCKS_H
+#define BF_BLOCKS_H
+
+#include "worker/jobs/work.h"
+
+/* One block of the subject's samples. A visitor uses this engine and error, and not the job's. */
+typedef struct {
+    const bf_shard *shard;
+    const bf_hash *hash; /* of the shard */
+    int first_run;
+    bf_frame *frame; /* at step 0 */
+    bf_engine *engine;
+    bf_error *err;
+    bool may_store; /* it is the last block, and on the job's own thread, which has the blobs */
+    struct bf_turns *turns;
+} bf_work_block;
+
+typedef bf_status bf_block_visitor(void *user, bf_work_block *block);
+
+/* On the job's own thread. A visitor that keeps `frame` sets it to NULL. */
+bf_status bf_blocks_each(bf_work *work, bf_block_visitor *visit, void *user);
+
+/* On any threads, where the model is small. Visitors change what they share only in turns. */
+bf_status bf_blocks_share(bf_work *work, bf_block_visitor *visit, void *user);
+
+/* BF_STOPPED if an earlier block has failed. A visitor that fails need not end its turn. */
+bf_status bf_blocks_begin_turn(const bf_work_block *block);
+void bf_blocks_end_turn(const bf_work_block *block);
+
+/* Runs the block to its end, and shows each slot that is a site to `observe`, in a turn. */
+bf_status bf_blocks_observe_sites(const bf_work_block *block, const bf_binding *binding,
+                                  bf_status (*observe)(void *user, const bf_work_block *block,
+                                                       int slot),
+                                  void *user);
+
+#endif
