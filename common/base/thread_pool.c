@@ -175,11 +175,20 @@ bf_parallel bf_parallel_begin(bf_thread_pool *pool)
     return (bf_parallel){.pool = pool, .started_at = bf_clock_now()};
 }
 
+bf_effort bf_parallel_lap(bf_parallel *parallel)
+{
+    const double now = bf_clock_now();
+    bf_effort effort = parallel->effort;
+    effort.work += now - parallel->started_at;
+    parallel->effort = (bf_effort){0};
+    parallel->started_at = now;
+    return effort;
+}
+
 bf_effort bf_parallel_end(bf_parallel *parallel)
 {
-    parallel->effort.work += bf_clock_now() - parallel->started_at;
     count_working(parallel->pool, -1);
-    return parallel->effort;
+    return bf_parallel_lap(parallel);
 }
 
 static offer **link_to(bf_thread_pool *pool, const offer *o)
@@ -234,4 +243,38 @@ void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop)
     parallel->effort.shared += o.seconds;
     parallel->effort.span += o.longest;
     pthread_cond_destroy(&o.finished);
+}
+
+typedef struct {
+    bf_status (*task)(void *user, size_t index, bf_error *err);
+    void *user;
+    atomic_size_t failed;  /* the first such task so far */
+    pthread_mutex_t mutex; /* guards changes to that, and the rest */
+    bf_status status;
+    bf_error *err;
+} trying;
+
+static void try_task(void *user, size_t index, size_t end)
+{
+    (void)end;
+    trying *t = user;
+    bf_error error;
+    const bf_status status = index < t->failed ? t->task(t->user, index, &error) : BF_OK;
+    if (status == BF_OK)
+        return;
+    pthread_mutex_lock(&t->mutex);
+    if (index < t->failed) {
+        t->failed = index;
+        t->status = BF_FAIL(t->err, status, "%s", error.message);
+    }
+    pthread_mutex_unlock(&t->mutex);
+}
+
+bf_status bf_parallel_try(bf_parallel *parallel, size_t count, double cost,
+                          bf_status (*task)(void *user, size_t index, bf_error *err), void *user,
+                          bf_error *err)
+{
+    trying t = {task, user, count, PTHREAD_MUTEX_INITIALIZER, BF_OK, err};
+    bf_parallel_for(parallel, &(bf_loop){count, 1, cost, try_task, &t});
+    return t.status;
 }

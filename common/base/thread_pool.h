@@ -39,6 +39,9 @@ static inline bool bf_parallel_is_cancelled(const bf_parallel *parallel)
 bf_parallel bf_parallel_begin(bf_thread_pool *pool);
 bf_effort bf_parallel_end(bf_parallel *parallel);
 
+/* What it has taken since it began, or since the last call. */
+bf_effort bf_parallel_lap(bf_parallel *parallel);
+
 /* Costs are rough, and count multiplications in a matrix product. An element that a plain loop
  * moves through memory takes as long as this many. */
 enum { BF_ELEMENT_COST = 50 };
@@ -61,5 +64,11 @@ int bf_parallel_idle_cores(const bf_parallel *parallel);
 /* Returns when the loop is done. For the job's own thread. If `parallel` is NULL, or this is a
  * piece of a shared loop, this thread does it all. */
 void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop);
+
+/* The same for `count` tasks that can fail. After a failure no more start, and the error is that of
+ * the first task that failed. */
+bf_status bf_parallel_try(bf_parallel *parallel, size_t count, double cost,
+                          bf_status (*task)(void *user, size_t index, bf_error *err), void *user,
+                          bf_error *err);
 
 #endif

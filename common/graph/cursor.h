@@ -32,6 +32,15 @@ static inline bf_cursor bf_cursor_start(const bf_shape *whole, const bf_shape *s
     return cursor;
 }
 
+/* Moves a cursor that has just been started to that element. */
+static inline void bf_cursor_seek(bf_cursor *cursor, int64_t element)
+{
+    for (int i = 0; i < cursor->rank; element /= cursor->dims[i++]) {
+        cursor->index[i] = element % cursor->dims[i];
+        cursor->offset += cursor->index[i] * cursor->strides[i];
+    }
+}
+
 /* Returns the offset that goes with the current element, and moves to the next. */
 static inline int64_t bf_cursor_next(bf_cursor *cursor)
 {

@@ -3,6 +3,7 @@
  * Version 1 is a plain ONNX model, whose first byte would read as version 8. */
 #include "common/graph/packed.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/graph/extras.h"
@@ -20,14 +21,44 @@ typedef struct {
     bf_hash *hashes;
 } tensor_list;
 
+typedef struct {
+    int index;
+    bf_tensor tensor;
+} waiting_tensor;
+
+/* Tensors that lie in mappings wait until the end, and are then stored side by side. */
+typedef struct {
+    const bf_graph *graph;
+    tensor_list *list;
+    size_t count;
+    waiting_tensor *waiting;
+} writing;
+
 static bf_status put_tensor(void *user, bf_span bytes, bf_external *out, bf_error *err)
 {
-    tensor_list *list = user;
-    bf_hash hash;
-    BF_TRY(list->blobs->put(list->blobs->self, bytes, &hash, err));
+    writing *w = user;
+    tensor_list *list = w->list;
+    const waiting_tensor own = {list->count,
+                                {BF_UINT8, {1, {(int64_t)bytes.size}}, (void *)bytes.data}};
+    bf_hash hash = {0};
+    if (bf_graph_find_held(w->graph, &own.tensor))
+        BF_APPEND(&list->arena, w->waiting, w->count, own, err);
+    else
+        BF_TRY(list->blobs->put(list->blobs->self, bytes, &hash, err));
     if (!(out->location = bf_arena_printf(&list->arena, "%d", list->count)))
         return BF_NO_MEMORY(err);
     BF_APPEND(&list->arena, list->hashes, list->count, hash, err);
+    return BF_OK;
+}
+
+static bf_status put_waiting(void *user, size_t index, bf_error *err)
+{
+    const writing *w = user;
+    const waiting_tensor *own = &w->waiting[index];
+    const bf_blobs *blobs = w->list->blobs;
+    BF_TRY(blobs->put(blobs->self, (bf_span){own->tensor.data, bf_tensor_bytes(&own->tensor)},
+                      &w->list->hashes[own->index], err));
+    bf_graph_page_out(w->graph, &own->tensor);
     return BF_OK;
 }
 
@@ -35,9 +66,12 @@ bf_status bf_graph_pack(const bf_graph *graph, bool inner_shapes, const bf_blobs
                         bf_buffer *out, bf_error *err)
 {
     tensor_list list = {.blobs = blobs};
+    writing w = {graph, .list = &list};
     bf_buffer model = {0};
-    bf_tensor_sink sink = {LEAST_BLOB_BYTES, put_tensor, &list};
+    bf_tensor_sink sink = {LEAST_BLOB_BYTES, put_tensor, &w};
     bf_status status = bf_proto_write_model(graph, inner_shapes, &sink, &model, err);
+    if (status == BF_OK)
+        status = bf_parallel_try(blobs->parallel, w.count, INFINITY, put_waiting, &w, err);
     bf_pack_int(out, VERSION);
     bf_pack_int(out, list.count);
     for (int i = 0; i < list.count; i++)
@@ -144,33 +178,52 @@ bf_status bf_graph_load(const bf_blobs *blobs, const bf_hash *hash, bf_graph **o
     return status;
 }
 
-/* Counts the tensors that lay at `from`. */
-static int repoint(bf_graph *graph, const void *from, const void *to)
+static void repoint(bf_graph *graph, const void *from, const void *to)
 {
-    int count = 0;
-    for (bf_value *value = graph->values; value < graph->values + graph->value_count; value++) {
-        if (value->tensor.data == from) {
+    for (bf_value *value = graph->values; value < graph->values + graph->value_count; value++)
+        if (value->tensor.data == from)
             value->tensor.data = (void *)to;
-            count++;
-        }
-    }
     for (bf_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         for (bf_attr *attr = node->attrs; attr < node->attrs + node->attr_count; attr++)
             if (attr->type == BF_ATTR_TENSOR && attr->tensor.data == from)
                 attr->tensor.data = (void *)to;
-    return count;
+}
+
+static bool is_used(const bf_graph *graph, const bf_held_tensor *held)
+{
+    const void *data = bf_mapping_bytes(held->mapping).data;
+    for (int i = 0; i < graph->value_count; i++)
+        if (graph->values[i].tensor.data == data)
+            return true;
+    return false;
+}
+
+typedef struct {
+    const bf_graph *graph;
+    const bf_blobs *blobs;
+} moving;
+
+static bf_status put_held(void *user, size_t index, bf_error *err)
+{
+    const moving *m = user;
+    bf_held_tensor *held = &m->graph->extras->held[index];
+    if (!is_used(m->graph, held))
+        return BF_OK;
+    BF_TRY(m->blobs->put(m->blobs->self, bf_mapping_bytes(held->mapping), &held->hash, err));
+    bf_mapping_page_out(held->mapping);
+    return BF_OK;
 }
 
 bf_status bf_graph_move_to_blobs(bf_graph *graph, const bf_blobs *blobs, bf_error *err)
 {
+    BF_TRY(bf_parallel_try(blobs->parallel, (size_t)graph->extras->held_count, INFINITY, put_held,
+                           &(moving){graph, blobs}, err));
     for (int i = 0; i < graph->extras->held_count; i++) {
         bf_held_tensor *held = &graph->extras->held[i];
         bf_span bytes = bf_mapping_bytes(held->mapping);
-        if (repoint(graph, bytes.data, bytes.data) == 0)
+        if (!is_used(graph, held))
             continue;
         bf_mapping *moved;
-        BF_TRY(blobs->put(blobs->self, bytes, &held->hash, err));
-        bf_mapping_page_out(held->mapping);
         BF_TRY(bf_mapping_reserve(bytes.size, &moved, err));
         bf_status status = blobs->map(blobs->self, &held->hash, moved, err);
         if (status != BF_OK) {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/base/util.h"
-#include "common/wire/pack.h"
+#include "common/quant/palette.h"
 
 size_t bf_shard_input_bytes(const bf_net *net, int input)
 {
@@ -70,7 +70,10 @@ void bf_shard_pack(const bf_net *net, const bf_shard *shard, bf_buffer *out)
     bf_pack_int(out, shard->label_count);
     bf_pack_bytes(out, shard->labels, label_bytes(shard->samples, shard->label_count));
     for (int i = 0; i < net->graph->input_count; i++)
-        bf_pack_bytes(out, shard->inputs[i], (size_t)shard->samples * bf_shard_input_bytes(net, i));
+        bf_palette_pack(
+            &net->graph->values[net->graph->inputs[i]].tensor,
+            (bf_span){shard->inputs[i], (size_t)shard->samples * bf_shard_input_bytes(net, i)},
+            out);
     if (shard->flags)
         bf_pack_bytes(out, shard->flags, flag_bytes(net, shard->samples));
 }
@@ -93,7 +96,7 @@ bf_status bf_shard_unpack(const bf_net *net, bf_span bytes, bf_arena *arena, bf_
     bf_reader ahead = in;
     bool sized = bf_unpack_bytes(&ahead).size == label_bytes(samples, label_count);
     for (int i = 0; i < net->graph->input_count; i++)
-        sized &= bf_unpack_bytes(&ahead).size == (size_t)samples * bf_shard_input_bytes(net, i);
+        bf_palette_unpack(&ahead, (size_t)samples * bf_shard_input_bytes(net, i), NULL);
     if (net->padding.flag_count > 0)
         sized &= bf_unpack_bytes(&ahead).size == flag_bytes(net, samples);
     ahead.failed |= !sized;
@@ -102,7 +105,7 @@ bf_status bf_shard_unpack(const bf_net *net, bf_span bytes, bf_arena *arena, bf_
     BF_TRY(bf_shard_create(net, samples, label_count, arena, out, err));
     copy_next(&in, out->labels);
     for (int i = 0; i < net->graph->input_count; i++)
-        copy_next(&in, out->inputs[i]);
+        bf_palette_unpack(&in, (size_t)samples * bf_shard_input_bytes(net, i), out->inputs[i]);
     if (out->flags)
         copy_next(&in, out->flags);
     bf_shard_fill(net, out);

@@ -6,6 +6,7 @@
 
 #include "common/base/hash.h"
 #include "common/base/mapping.h"
+#include "common/base/thread_pool.h"
 
 typedef struct {
     /* Appends the blob to `out`. */
@@ -15,6 +16,7 @@ typedef struct {
     /* Attaches or fills a mapping that is reserved for a blob of at least BF_MAPPED_BYTES. */
     bf_status (*map)(void *self, const bf_hash *hash, bf_mapping *into, bf_error *err);
     void *self;
+    bf_parallel *parallel; /* whose helpers may call these too; or NULL */
 } bf_blobs;
 
 /* An interim blob only carries work from one job to others, and is dropped when the search ends. It

@@ -249,9 +249,9 @@ void bf_data_require_finite(bf_data *data)
     data->refuse_non_finite = true;
 }
 
-bf_status bf_data_remember(bf_data *data, int threads, bf_error *err)
+bf_status bf_data_remember(bf_data *data, bf_parallel *cores, bf_error *err)
 {
-    return data->source->remember ? data->source->remember(data->source, threads, err) : BF_OK;
+    return data->source->remember ? data->source->remember(data->source, cores, err) : BF_OK;
 }
 
 void bf_data_forget(bf_data *data)

@@ -3,6 +3,7 @@
 #define BF_DATA_H
 
 #include "common/base/log.h"
+#include "common/base/thread_pool.h"
 #include "common/quant/shard.h"
 
 enum { BF_MAX_CHANNEL_VALUES = 64 };
@@ -59,8 +60,8 @@ int64_t bf_data_label_count(const bf_data *data);
 void bf_data_require_finite(bf_data *data);
 
 /* Until they are forgotten, as many images as fit in a fixed amount of memory are decoded only
- * once, on up to `threads` threads. */
-bf_status bf_data_remember(bf_data *data, int threads, bf_error *err);
+ * once, on those cores, which must last as long. */
+bf_status bf_data_remember(bf_data *data, bf_parallel *cores, bf_error *err);
 void bf_data_forget(bf_data *data);
 
 /* Reads the given samples, in that order, filled up to the net's shapes. Ascending indices

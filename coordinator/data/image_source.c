@@ -4,13 +4,12 @@
 #include <stdatomic.h>
 
 #include "common/base/file.h"
-#include "common/base/thread_pool.h"
 #include "common/base/util.h"
 #include "coordinator/data/image.h"
 #include "coordinator/data/source.h"
 
 enum { REMEMBERED_BYTES = 128 << 20, READ_AHEAD = 32 };
-enum { MOST_DECODERS = 4 }; /* each holds an image at its full size */
+enum { MOST_DECODERS = 8 }; /* each holds an image at its full size */
 enum { DEEP_STEP = UINT16_MAX / UINT8_MAX };
 
 typedef struct {
@@ -25,7 +24,7 @@ typedef struct {
     size_t room;         /* the samples before this one are remembered once read */
     uint8_t *remembered; /* their pixels */
     bool *known;
-    bf_thread_pool *decoders; /* NULL for one thread */
+    bf_parallel *cores;
 } image_source;
 
 static bf_status load(image_source *source, size_t sample, int channels, bf_arena *arena,
@@ -141,14 +140,12 @@ static void decode_ahead(void *user, size_t first, size_t end)
 /* Only for a reader that goes through the samples in order. */
 static void read_ahead(image_source *source, size_t sample)
 {
-    if (!source->decoders || sample == 0 || sample >= source->room || source->known[sample] ||
+    if (sample == 0 || sample >= source->room || source->known[sample] ||
         !source->known[sample - 1])
         return;
     size_t count = BF_MIN(source->room - sample, (size_t)READ_AHEAD);
-    bf_parallel shift = bf_parallel_begin(source->decoders);
-    bf_parallel_for(&shift,
-                    &(bf_loop){count, 1, INFINITY, decode_ahead, &(window){source, sample}});
-    bf_parallel_end(&shift);
+    bf_parallel_for(source->cores, &(bf_loop){count, READ_AHEAD / MOST_DECODERS, INFINITY,
+                                              decode_ahead, &(window){source, sample}});
 }
 
 static bf_status make_fractions(image_source *source, const uint16_t *deep, bf_tensor *out,
@@ -186,11 +183,9 @@ static void forget(bf_source *base)
     image_source *source = (image_source *)base;
     source->room = 0;
     bf_arena_clear(&source->memory);
-    bf_thread_pool_free(source->decoders);
-    source->decoders = NULL;
 }
 
-static bf_status remember(bf_source *base, int threads, bf_error *err)
+static bf_status remember(bf_source *base, bf_parallel *cores, bf_error *err)
 {
     image_source *source = (image_source *)base;
     forget(base);
@@ -200,9 +195,8 @@ static bf_status remember(bf_source *base, int threads, bf_error *err)
     BF_ALLOC(&source->memory, source->remembered, room * size, err);
     BF_ALLOC(&source->memory, source->known, room, err);
     source->room = room;
-    return threads > 1
-               ? bf_thread_pool_create(BF_MIN(threads, MOST_DECODERS), &source->decoders, err)
-               : BF_OK;
+    source->cores = cores;
+    return BF_OK;
 }
 
 /* The input's height, width and channels; negative where it leaves them open. */

@@ -2,6 +2,7 @@
 #ifndef BF_SOURCE_H
 #define BF_SOURCE_H
 
+#include "common/base/thread_pool.h"
 #include "coordinator/data/feed.h"
 #include "coordinator/data/listing.h"
 
@@ -13,9 +14,9 @@ struct bf_source {
     /* *out is valid until the next call, and *file is the path that it came from. */
     bf_status (*read)(bf_source *source, size_t sample, int input, bf_tensor *out,
                       const char **file, bf_error *err);
-    bf_status (*remember)(bf_source *source, int threads, bf_error *err); /* may be NULL */
-    void (*forget)(bf_source *source);                                    /* the same */
-    void (*close)(bf_source *source);                                     /* may be NULL */
+    bf_status (*remember)(bf_source *source, bf_parallel *cores, bf_error *err); /* may be NULL */
+    void (*forget)(bf_source *source);                                           /* the same */
+    void (*close)(bf_source *source);                                            /* may be NULL */
 };
 
 /* All of it must outlive the source. */

@@ -1,6 +1,7 @@
 /* The caller's side: it hands a batch to the hub, and collects the results from the store. */
 #include "coordinator/dispatch/dispatch.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,7 +27,6 @@ struct bf_dispatch {
     bf_error client_error;
 
     int batch_count;
-    double serial_since; /* when the last job of the batch before was done */
 };
 
 /* How far a batch has come, as seen under the mutex. */
@@ -76,19 +76,23 @@ static void *run_client(void *argument)
 }
 
 /* Like the trace, this only serves to replay the search on more cores. */
-static bf_status note_effort(void *store, bf_span spec, bf_effort effort, bf_error *err)
+static bf_status note_sharing(bf_store *store, const char *key, bf_effort effort, bf_error *err)
 {
-    bf_hash job = bf_job_key(spec);
     bf_buffer record = {0};
     bf_pack_int(&record, SHARING_VERSION);
     bf_pack_real(&record, effort.shared);
     bf_pack_real(&record, effort.span);
     bf_status status = bf_buffer_check(&record, err);
     if (status == BF_OK)
-        status =
-            bf_store_set(store, "sharing", bf_hash_format(&job).text, bf_buffer_span(&record), err);
+        status = bf_store_set(store, "sharing", key, bf_buffer_span(&record), err);
     bf_buffer_clear(&record);
     return status;
+}
+
+static bf_status note_effort(void *store, bf_span spec, bf_effort effort, bf_error *err)
+{
+    bf_hash job = bf_job_key(spec);
+    return note_sharing(store, bf_hash_format(&job).text, effort, err);
 }
 
 static bf_status start_client(bf_dispatch *dispatch, bf_error *err)
@@ -128,7 +132,6 @@ bf_status bf_dispatch_create(const bf_dispatch_options *options, bf_dispatch **o
     bf_dispatch *dispatch = calloc(1, sizeof *dispatch);
     if (!dispatch)
         return BF_NO_MEMORY(err);
-    dispatch->serial_since = settled.started_at > 0 ? settled.started_at : bf_clock_now();
     bf_status status = bf_hub_start(&dispatch->hub, &settled, err);
     if (status == BF_OK && settled.threads > 0)
         status = start_client(dispatch, err);
@@ -139,13 +142,23 @@ bf_status bf_dispatch_create(const bf_dispatch_options *options, bf_dispatch **o
     return status;
 }
 
+static bf_effort coordinator_lap(const bf_dispatch *dispatch)
+{
+    bf_parallel *own = dispatch->hub.options.coordinator;
+    return own ? bf_parallel_lap(own) : (bf_effort){0};
+}
+
 static bf_status trace(bf_dispatch *dispatch, const char *stage, const bf_queue *queue,
                        bf_error *err)
 {
+    const bf_effort effort = coordinator_lap(dispatch);
+    char key[32];
+    snprintf(key, sizeof key, "batch %d", dispatch->batch_count);
+    BF_TRY(note_sharing(dispatch->hub.options.store, key, effort, err));
     bf_batch_trace step = {
         .number = dispatch->batch_count++,
         .stage = stage,
-        .serial_seconds = bf_clock_now() - dispatch->serial_since,
+        .serial_seconds = effort.work,
         .jobs = queue->keys,
         .job_count = queue->count,
         .reused_count = queue->reused,
@@ -287,7 +300,7 @@ static bf_status run_batch(bf_dispatch *dispatch, const bf_batch *batch, bf_aren
         if (queue.status != BF_OK) /* just as the deadline came */
             return BF_FAIL(err, queue.status, "%s", queue.error.message);
     }
-    dispatch->serial_since = bf_clock_now();
+    coordinator_lap(dispatch);
     show_progress(dispatch, batch, queue.done, queue.work_left);
     for (; collected < queue.count; collected++)
         if (queue.tasks[collected].twin->done)

@@ -15,13 +15,13 @@ typedef struct bf_dispatch bf_dispatch;
 typedef struct {
     bf_store *store;
     const bf_kernels *kernels;
-    bf_device *device;       /* of the local workers; may be NULL */
-    int threads;             /* local workers; negative for the CPUs that this process may use */
-    const char *listen;      /* a tcp:// address, or NULL to open no port */
-    const char *secret_file; /* needed with `listen` */
-    double lease_seconds;    /* of silence, before a remote worker counts as lost; 0 for 30 */
-    double started_at; /* the command, by bf_clock_now, for the trace of its schedule; 0 for now */
-    const bf_log *log; /* also called from other threads */
+    bf_device *device;        /* of the local workers; may be NULL */
+    int threads;              /* local workers; negative for the CPUs that this process may use */
+    const char *listen;       /* a tcp:// address, or NULL to open no port */
+    const char *secret_file;  /* needed with `listen` */
+    double lease_seconds;     /* of silence, before a remote worker counts as lost; 0 for 30 */
+    bf_parallel *coordinator; /* whose work between batches is noted, for replays; may be NULL */
+    const bf_log *log;        /* also called from other threads */
     const volatile sig_atomic_t *interrupted; /* may be NULL */
 } bf_dispatch_options;
 

@@ -1,6 +1,7 @@
 #include "coordinator/equalise/balance.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/util.h"
@@ -178,22 +179,31 @@ static bf_status add_ranges(magnitudes *m, const bf_channels *channels, int site
     return add_row(m, channels->sites[site], ranges, err);
 }
 
+typedef struct {
+    const bf_channels *channels;
+    const double *even;
+    double **columns; /* for each weight; NULL unless it reads channels that may be scaled */
+} weighing;
+
 /* How large the weights that read each channel would be if activations were even. They count
  * against the others that share their quantizer's scale. */
-static bf_status add_weights(magnitudes *m, const bf_channels *channels, int site,
-                             const double *even, bf_error *err)
+static bf_status weigh_columns(void *user, size_t site, bf_error *err)
 {
+    const weighing *w = user;
+    const bf_channels *channels = w->channels;
+    const double *even = w->even;
+    double *columns = w->columns[site];
     const bf_site *own = &channels->net->sites[site];
     const bf_scaled_constant *constant = &channels->constants[own->value];
     const bf_tensor *weight = &channels->net->graph->values[own->value].tensor;
     bf_class_map reads = constant->reads;
-    if (!reads.ids || bf_class_map_all_pinned(m->classes, reads))
+    if (!columns)
         return BF_OK;
     bf_shape rows = bf_class_map_line(weight->shape.rank, own->axis, weight->shape.dims[own->axis]);
     int64_t row_count = bf_shape_elements(&rows), column_count = bf_shape_elements(&reads.shape);
-    double *energies, *columns;
-    BF_ALLOC(m->arena, energies, row_count, err);
-    BF_ALLOC(m->arena, columns, column_count, err);
+    double *energies = calloc((size_t)row_count + 1, sizeof *energies);
+    if (!energies)
+        return BF_NO_MEMORY(err);
     bf_class_map writes = constant->writes;
     bool shared = own->style.per_tensor && bf_shape_equal(&writes.shape, &rows);
     for (int64_t i = 0; shared && i < row_count; i++)
@@ -216,7 +226,32 @@ static bf_status add_weights(magnitudes *m, const bf_channels *channels, int sit
     bf_graph_page_out(channels->net->graph, weight);
     for (int64_t i = 0; i < column_count; i++)
         columns[i] = sqrt(columns[i]);
-    return add_row(m, reads, columns, err);
+    free(energies);
+    return BF_OK;
+}
+
+static bf_class_map reads_of(const bf_channels *channels, size_t site)
+{
+    return channels->constants[channels->net->sites[site].value].reads;
+}
+
+static bf_status add_weights(magnitudes *m, const bf_channels *channels, const double *even,
+                             bf_parallel *cores, bf_error *err)
+{
+    const size_t count = (size_t)channels->net->space.weight_count;
+    weighing w = {channels, even, (double **)bf_arena_alloc(m->arena, count, sizeof(double *))};
+    if (!w.columns)
+        return BF_NO_MEMORY(err);
+    for (size_t site = 0; site < count; site++) {
+        const bf_class_map reads = reads_of(channels, site);
+        if (reads.ids && !bf_class_map_all_pinned(m->classes, reads))
+            BF_ALLOC(m->arena, w.columns[site], bf_shape_elements(&reads.shape), err);
+    }
+    BF_TRY(bf_parallel_try(cores, count, INFINITY, weigh_columns, &w, err));
+    for (size_t site = 0; site < count; site++)
+        if (w.columns[site])
+            BF_TRY(add_row(m, reads_of(channels, site), w.columns[site], err));
+    return BF_OK;
 }
 
 /* The channel that sets a tensor's range has no headroom. That stays the lot of the one that was
@@ -242,8 +277,8 @@ static void spread_sizes(const bf_classes *classes, double widest, double *sizes
         sizes[id] = BF_CLAMP(sizes[bf_classes_find(classes, id)], 1 / widest, widest);
 }
 
-bf_status bf_balance_find(bf_channels *channels, const bf_peaks *peaks, bf_arena *arena,
-                          bf_balance *out, bf_error *err)
+bf_status bf_balance_find(bf_channels *channels, const bf_peaks *peaks, bf_parallel *cores,
+                          bf_arena *arena, bf_balance *out, bf_error *err)
 {
     const bf_space *space = &channels->net->space;
     const bf_classes *classes = &channels->classes;
@@ -257,8 +292,7 @@ bf_status bf_balance_find(bf_channels *channels, const bf_peaks *peaks, bf_arena
         return BF_OK;
     BF_TRY(factorise(&ranges, true, &out->for_activations, err));
     spread_sizes(classes, widest_scale, out->for_activations);
-    for (int site = 0; site < space->weight_count; site++)
-        BF_TRY(add_weights(&weights, channels, site, out->for_activations, err));
+    BF_TRY(add_weights(&weights, channels, out->for_activations, cores, err));
     BF_TRY(factorise(&weights, false, &out->for_weights, err));
     for (int site = space->weight_count; site < space->site_count; site++)
         if (bf_balance_axes(channels, site))

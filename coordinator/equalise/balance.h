@@ -21,8 +21,8 @@ typedef struct {
 unsigned bf_balance_axes(const bf_channels *channels, int site);
 
 /* `peaks` has an item for each site. Pins the channels that are even enough as they are. */
-bf_status bf_balance_find(bf_channels *channels, const bf_peaks *peaks, bf_arena *arena,
-                          bf_balance *out, bf_error *err);
+bf_status bf_balance_find(bf_channels *channels, const bf_peaks *peaks, bf_parallel *cores,
+                          bf_arena *arena, bf_balance *out, bf_error *err);
 
 /* Writes a scale for each id. */
 void bf_balance_scales(const bf_channels *channels, const bf_balance *balance, int strength,

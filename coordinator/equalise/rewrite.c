@@ -9,6 +9,7 @@ typedef struct {
     bf_graph *graph;
     const bf_channels *channels;
     const float *scales;
+    bf_parallel *cores;
     bf_arena scratch;
     bf_error *err;
 } rewriter;
@@ -18,6 +19,30 @@ static bool is_pinned(const rewriter *r, bf_class_map labels)
     return !labels.ids || bf_class_map_all_pinned(&r->channels->classes, labels);
 }
 
+enum { SHARED_ELEMENTS = 1 << 16 };
+
+typedef struct {
+    const bf_scaled_constant *labels;
+    const bf_tensor *tensor;
+    const float *scales;
+    float *scaled;
+} scaling;
+
+static void scale_elements(void *user, size_t first, size_t end)
+{
+    const scaling *s = user;
+    const bf_scaled_constant *own = s->labels;
+    bf_cursor reads = bf_cursor_start(&s->tensor->shape, &own->reads.shape);
+    bf_cursor writes = bf_cursor_start(&s->tensor->shape, &own->writes.shape);
+    bf_cursor_seek(&reads, (int64_t)first);
+    bf_cursor_seek(&writes, (int64_t)first);
+    memcpy(s->scaled + first, (const char *)s->tensor->data + first * sizeof(float),
+           (end - first) * sizeof(float));
+    for (size_t i = first; i < end; i++)
+        s->scaled[i] *= s->scales[own->reads.ids[bf_cursor_next(&reads)]] /
+                        s->scales[own->writes.ids[bf_cursor_next(&writes)]];
+}
+
 static bf_status scale_constant(rewriter *r, int index)
 {
     const bf_scaled_constant *own = &r->channels->constants[index];
@@ -25,16 +50,13 @@ static bf_status scale_constant(rewriter *r, int index)
         return BF_OK;
     int value = bf_graph_find_value(r->graph, r->channels->net->graph->values[index].name);
     bf_tensor tensor = r->graph->values[value].tensor;
-    int64_t count = bf_shape_elements(&tensor.shape);
-    float *scaled = bf_arena_copy(&r->scratch, tensor.data, bf_tensor_bytes(&tensor));
-    if (!scaled)
-        return BF_NO_MEMORY(r->err);
+    const size_t count = (size_t)bf_shape_elements(&tensor.shape);
+    float *scaled;
+    BF_ALLOC(&r->scratch, scaled, count, r->err);
+    bf_parallel_for(r->cores,
+                    &(bf_loop){count, SHARED_ELEMENTS, BF_ELEMENT_COST * (double)count,
+                               scale_elements, &(scaling){own, &tensor, r->scales, scaled}});
     bf_graph_page_out(r->graph, &tensor);
-    bf_cursor reads = bf_cursor_start(&tensor.shape, &own->reads.shape);
-    bf_cursor writes = bf_cursor_start(&tensor.shape, &own->writes.shape);
-    for (int64_t i = 0; i < count; i++)
-        scaled[i] *= r->scales[own->reads.ids[bf_cursor_next(&reads)]] /
-                     r->scales[own->writes.ids[bf_cursor_next(&writes)]];
     tensor.data = scaled;
     return bf_graph_set_constant(r->graph, value, &tensor, r->err);
 }
@@ -139,9 +161,9 @@ static bf_status rewrite(rewriter *r)
 }
 
 bf_status bf_equalise_graph(const bf_graph *portable, const bf_channels *channels,
-                            const float *scales, bf_graph **out, bf_error *err)
+                            const float *scales, bf_parallel *cores, bf_graph **out, bf_error *err)
 {
-    rewriter r = {.channels = channels, .scales = scales, .err = err};
+    rewriter r = {.channels = channels, .scales = scales, .cores = cores, .err = err};
     BF_TRY(bf_graph_clone(portable, &r.graph, err));
     bf_status status = rewrite(&r);
     bf_arena_clear(&r.scratch);

@@ -1,11 +1,15 @@
 #include "coordinator/results/identity.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/util.h"
 
 /* Runs on disk depend on SPREAD_SAMPLES and on the order in which things are hashed. */
 enum { SPREAD_SAMPLES = 64, LARGE_SET = 4096 };
+
+/* Read at a time, and hashed side by side. */
+enum { WAVE_SAMPLES = 64, WAVE_BYTES = 4 << 20 };
 
 static void chain_hash(bf_hash *hash, bf_hash next)
 {
@@ -47,38 +51,56 @@ bool bf_model_identity_equal(const bf_model_identity *a, const bf_model_identity
     return bf_hash_equal(&a->file, &b->file) && bf_hash_equal(&a->constants, &b->constants);
 }
 
-static bf_status hash_sample(bf_data *data, const bf_net *net, size_t index, bf_hash *out,
-                             bf_error *err)
+typedef struct {
+    const bf_net *net;
+    int count;
+    size_t indices[WAVE_SAMPLES];
+    bf_shard shard;
+    bf_hash hashes[WAVE_SAMPLES];
+} wave;
+
+static void hash_sample(void *user, size_t sample, size_t end)
+{
+    (void)end;
+    wave *w = user;
+    for (int i = 0; i < w->net->graph->input_count; i++) {
+        const size_t size = bf_shard_input_bytes(w->net, i);
+        chain(&w->hashes[sample], (const char *)w->shard.inputs[i] + sample * size, size);
+    }
+}
+
+static bf_status hash_wave(bf_data *data, bf_parallel *cores, wave *w, bf_error *err)
 {
     bf_arena arena = {0};
-    bf_shard shard;
-    *out = (bf_hash){0};
-    bf_status status = bf_data_read(data, net, &index, 1, &arena, &shard, err);
-    for (int i = 0; status == BF_OK && i < net->graph->input_count; i++) {
-        const bf_tensor *input = &net->graph->values[net->graph->inputs[i]].tensor;
-        chain(out, shard.inputs[i], bf_tensor_bytes(input) / (size_t)net->batch);
-    }
+    bf_status status = bf_data_read(data, w->net, w->indices, w->count, &arena, &w->shard, err);
+    if (status == BF_OK)
+        bf_parallel_for(cores, &(bf_loop){(size_t)w->count, 1, INFINITY, hash_sample, w});
     bf_arena_clear(&arena);
     return status;
 }
 
-bf_status bf_data_identify(bf_data *data, const bf_net *net, size_t used, const bf_log *log,
-                           const volatile sig_atomic_t *interrupted, bf_data_identity *out,
-                           bf_error *err)
+bf_status bf_data_identify(bf_data *data, const bf_net *net, size_t used, bf_parallel *cores,
+                           const bf_log *log, const volatile sig_atomic_t *interrupted,
+                           bf_data_identity *out, bf_error *err)
 {
     uint64_t count = bf_data_count(data);
     size_t stride = BF_CEIL_DIV(count, SPREAD_SAMPLES);
+    const int most = (int)BF_CLAMP(WAVE_BYTES / (1 + bf_shard_sample_bytes(net)), 1, WAVE_SAMPLES);
     *out = (bf_data_identity){.has_whole = used == 0 || count <= BF_MAX(used, (size_t)LARGE_SET)};
     chain(&out->spread, &count, sizeof count);
-    for (size_t i = 0; i < count; i += out->has_whole ? 1 : stride) {
+    for (size_t next = 0; next < count;) {
         if (*interrupted)
             return BF_FAIL(err, BF_STOPPED, "interrupted");
-        bf_hash sample;
-        bf_log_progress(log, "checking the data", i, count);
-        BF_TRY(hash_sample(data, net, i, &sample, err));
-        chain(&out->whole, &sample, sizeof sample);
-        if (i % stride == 0)
-            chain(&out->spread, &sample, sizeof sample);
+        bf_log_progress(log, "checking the data", next, count);
+        wave w = {.net = net};
+        for (; w.count < most && next < count; next += out->has_whole ? 1 : stride)
+            w.indices[w.count++] = next;
+        BF_TRY(hash_wave(data, cores, &w, err));
+        for (int i = 0; i < w.count; i++) {
+            chain(&out->whole, &w.hashes[i], sizeof *w.hashes);
+            if (w.indices[i] % stride == 0)
+                chain(&out->spread, &w.hashes[i], sizeof *w.hashes);
+        }
     }
     return BF_OK;
 }

@@ -25,9 +25,9 @@ bf_status bf_model_identify(const bf_graph *graph, const bf_hash *file, bf_model
 bool bf_model_identity_equal(const bf_model_identity *a, const bf_model_identity *b);
 
 /* Reads every sample, unless the search is to use only `used` (0 for all) of a large set. */
-bf_status bf_data_identify(bf_data *data, const bf_net *net, size_t used, const bf_log *log,
-                           const volatile sig_atomic_t *interrupted, bf_data_identity *out,
-                           bf_error *err);
+bf_status bf_data_identify(bf_data *data, const bf_net *net, size_t used, bf_parallel *cores,
+                           const bf_log *log, const volatile sig_atomic_t *interrupted,
+                           bf_data_identity *out, bf_error *err);
 bool bf_data_identity_equal(const bf_data_identity *a, const bf_data_identity *b);
 
 #endif

@@ -230,6 +230,7 @@ bf_status bf_workload_open_device(bf_workload *workload, const bf_search_request
 void bf_workload_close(bf_workload *workload)
 {
     bf_device_close(workload->device);
+    bf_thread_pool_free(workload->cores.pool);
     bf_net_free(workload->net);
     bf_data_close(workload->validation);
     bf_data_close(workload->data);
@@ -248,8 +249,8 @@ static bf_status identify(bf_workload *workload, const volatile sig_atomic_t *in
     if (!(out->preprocessing = bf_preprocessing_words(&args->preprocessing, arena)))
         return BF_NO_MEMORY(err);
     out->model = workload->identity;
-    return bf_data_identify(workload->data, workload->net, (size_t)args->samples, workload->log,
-                            interrupted, &out->data, err);
+    return bf_data_identify(workload->data, workload->net, (size_t)args->samples, &workload->cores,
+                            workload->log, interrupted, &out->data, err);
 }
 
 /* So that `eval` finds the file from another folder. Anything else stays as it is. */
@@ -276,9 +277,13 @@ static bf_status file_size(const bf_graph *portable, const bf_net *net, const bf
 static bf_status move_weights(bf_workload *workload, bf_store *store, bf_error *err)
 {
     bf_blobs blobs = bf_store_blobs(store);
+    blobs.parallel = &workload->cores;
     BF_TRY(bf_graph_move_to_blobs(whole_model(workload), &blobs, err));
     return bf_graph_move_to_blobs(workload->net->graph, &blobs, err);
 }
+
+/* A job's loops can keep so many busy. */
+enum { FEW_THREADS = 8 };
 
 static int own_threads(const bf_search_request *request)
 {
@@ -296,7 +301,7 @@ static bf_status search_and_record(bf_workload *workload, const bf_search_reques
                                    .listen = request->listen,
                                    .secret_file = request->secret_file,
                                    .lease_seconds = request->lease_seconds,
-                                   .started_at = workload->started_at,
+                                   .coordinator = &workload->cores,
                                    .log = workload->log,
                                    .interrupted = interrupted};
     bf_search_inputs inputs = {.net = workload->net,
@@ -306,7 +311,10 @@ static bf_status search_and_record(bf_workload *workload, const bf_search_reques
                                .data = workload->data,
                                .validation = workload->validation,
                                .store = run->store,
-                               .threads = own_threads(request),
+                               .cores = &workload->cores,
+                               .many_workers =
+                                   request->listen ||
+                                   (own_threads(request) > FEW_THREADS && !workload->device),
                                .log = workload->log,
                                .file_size = file_size};
     bf_search_options options = request->options;
@@ -341,8 +349,14 @@ bf_status bf_workload_search(bf_workload *workload, const bf_search_request *req
     if (workload->validation)
         bf_data_require_finite(workload->validation);
     const volatile sig_atomic_t *interrupted = bf_cli_catch_signals();
+    if (!workload->cores.pool) {
+        bf_thread_pool *pool;
+        BF_TRY(bf_thread_pool_create(own_threads(request), &pool, err));
+        workload->cores = bf_parallel_begin(pool);
+        workload->cores.started_at = workload->started_at;
+    }
     /* The samples are read twice: to identify them, and for the search. */
-    BF_TRY(bf_data_remember(workload->data, own_threads(request), err));
+    BF_TRY(bf_data_remember(workload->data, &workload->cores, err));
     BF_TRY(bf_ragged_check(workload, workload->net, err));
     bf_run_identity subject;
     BF_TRY(identify(workload, interrupted, &run->arena, &subject, err));

@@ -23,6 +23,7 @@ typedef struct {
     const bf_log *log;
     const bf_kernels *kernels;
     bf_device *device; /* NULL for the CPU */
+    bf_parallel cores; /* for a search's own loops, between batches */
     bf_model_identity identity;
     bf_graph *portable;
     bf_graph *merged; /* a merged decoder, of which `portable` is then the branch without a past */

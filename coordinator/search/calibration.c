@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "common/base/name_list.h"
-#include "common/base/thread_pool.h"
 #include "common/base/util.h"
 #include "common/quant/methods.h"
 #include "coordinator/search/state.h"
@@ -160,13 +159,8 @@ static bf_status observe_all(bf_searching *s, const bf_histogram *histograms, in
             return BF_FAIL(s->err, BF_BAD_INPUT, "%s: %s is no observer", own->name,
                            own->style.method);
     }
-    bf_thread_pool *pool;
-    BF_TRY(bf_thread_pool_create(s->in->threads, &pool, s->err));
-    bf_parallel cores = bf_parallel_begin(pool);
-    bf_parallel_for(
-        &cores, &(bf_loop){(size_t)count, 1, INFINITY, observe_one, &(observing){s, histograms}});
-    bf_parallel_end(&cores);
-    bf_thread_pool_free(pool);
+    bf_parallel_for(s->in->cores, &(bf_loop){(size_t)count, 1, INFINITY, observe_one,
+                                             &(observing){s, histograms}});
     return BF_OK;
 }
 

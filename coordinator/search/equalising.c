@@ -122,7 +122,7 @@ static bf_status build(equalising *e, int strength, bf_equalised *out)
     bf_graph *specialised;
     BF_ALLOC(&e->arena, scales, e->channels.classes.count, err);
     bf_balance_scales(&e->channels, &e->balance, strength, scales);
-    BF_TRY(bf_equalise_graph(in->portable, &e->channels, scales, &out->portable, err));
+    BF_TRY(bf_equalise_graph(in->portable, &e->channels, scales, in->cores, &out->portable, err));
     BF_TRY(bf_model_specialise(out->portable, bf_data_shapes(in->data), in->space->long_tail,
                                in->kernels, NULL, &specialised, err));
     BF_TRY(bf_net_place(specialised, in->net->batch, in->space, NULL, &out->net, err));
@@ -159,7 +159,7 @@ static size_t bias_samples(const equalising *e)
 
 static bf_status measure_trial(const equalising *e, bf_searching *trial, double *error)
 {
-    BF_TRY(bf_search_store_net(trial, trial->err));
+    BF_TRY(bf_search_store_net(trial));
     BF_TRY(bf_search_calibrate(trial));
     trial->fitting = bf_samples_head(&e->trying, bias_samples(e));
     if (!trial->cut_short)
@@ -318,7 +318,7 @@ static bf_status equalise(equalising *e)
     BF_TRY(gather_peaks(e));
     if (e->late)
         return BF_OK;
-    BF_TRY(bf_balance_find(&e->channels, e->peaks, &e->arena, &e->balance, s->err));
+    BF_TRY(bf_balance_find(&e->channels, e->peaks, s->in->cores, &e->arena, &e->balance, s->err));
     if (e->balance.site_count == 0)
         return BF_OK;
     verdict chosen;
@@ -330,7 +330,7 @@ static bf_status equalise(equalising *e)
     BF_TRY(build(e, chosen.strength, &s->equalised));
     announce(e, &chosen);
     BF_TRY(bf_search_take_net(s, s->equalised.net));
-    return bf_search_store_net(s, s->err);
+    return bf_search_store_net(s);
 }
 
 static bool has_quantizer_to_cross(const bf_searching *s)

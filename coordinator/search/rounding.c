@@ -2,7 +2,8 @@
  *
  * A job runs the float model as far as its layers, gathers their covariances and rounds them. In a
  * large model that would make a few long jobs. So the inputs of far layers are traced beforehand,
- * and a dear layer is surveyed and factored by one job and then rounded by one for each format.
+ * and where there are many workers a dear layer is surveyed and factored by one job and then
+ * rounded by one for each format.
  *
  * Weights that a time limit leaves no room for are rounded to nearest, which needs no samples. */
 #include <float.h>
@@ -29,6 +30,7 @@ static const double most_trace_bytes = 768 << 20, most_survey_bytes = 512 << 20;
 /* Work in multiplications, and sizes in elements. */
 typedef struct {
     double forward, gram, widths;
+    double scales; /* of the search over them, where there is no covariance to sweep */
     double inputs, covariance;
     int uses;
 } cost;
@@ -74,7 +76,7 @@ static float least_input_scale(const bf_searching *s, int site)
 static cost cost_of(const rounding *r, const bf_round_request *request)
 {
     /* Sweeps over a covariance for each width, each of half its elements. */
-    const double sweeps = 20;
+    const double sweeps = 20, plain_rounding = 2400;
     const bf_searching *s = r->s;
     bf_qweight outline = bf_qweight_outline(s->net, request->site);
     double samples = (double)bf_samples_count(&s->fitting), forward = 0;
@@ -82,7 +84,9 @@ static cost cost_of(const rounding *r, const bf_round_request *request)
     double span = (double)bf_covariance_span((size_t)outline.length);
     double pairs = bf_fit_compensates(s->net, request->site) ? depth * span : 0;
     cost c = {.widths = bf_formats_count(request->formats) * sweeps * (double)outline.channels *
-                        pairs / 2};
+                        pairs / 2,
+              .scales =
+                  pairs > 0 ? 0 : bf_formats_count(request->formats) * plain_rounding * weights};
     for (int i = 0; i < s->net->layer_count; i++) {
         const bf_layer *layer = &s->net->layers[i];
         double macs = (double)s->space.products[i].macs * samples;
@@ -151,7 +155,8 @@ static bool afford(double *spent, double elements, double most_bytes)
 /* A job that runs the float model takes on layers until their own work outweighs that. */
 static bool has_room(const group *g, const group *next)
 {
-    double own = g->cost.gram + g->cost.widths, more = next->cost.gram + next->cost.widths;
+    double own = g->cost.gram + g->cost.widths + g->cost.scales,
+           more = next->cost.gram + next->cost.widths + next->cost.scales;
     if (g->traced || next->traced || g->cost.covariance >= most_covariance_elements)
         return false;
     bool short_so_far = g->cost.forward <= long_job;
@@ -199,8 +204,8 @@ static void plan_site(rounding *r, bf_round_request request, group **open)
     bf_formats formats = request.formats;
     /* A survey without a trace runs the float model for one layer, where a group shares it. */
     bool near = own.traced || own.cost.forward <= BF_MAX(long_job, own.cost.widths);
-    if (near && own.cost.uses == 1 && bf_formats_count(formats) > 1 &&
-        own.cost.widths > long_job / 2 &&
+    const bool dear = near && own.cost.widths > long_job / 2;
+    if (dear && r->s->in->many_workers && own.cost.uses == 1 && bf_formats_count(formats) > 1 &&
         afford(&r->survey_bytes, own.cost.covariance / (shares_factor(r->s, request.site) ? 1 : 2),
                most_survey_bytes)) {
         request.surveyed = true;
@@ -223,7 +228,7 @@ static void plan_site(rounding *r, bf_round_request request, group **open)
         return;
     }
     r->requests[r->request_count++] = request;
-    if (!*open || !has_room(*open, &own)) {
+    if (!*open || dear || !has_room(*open, &own)) {
         *open = &r->groups[r->group_count++];
         **open = own;
         return;
@@ -232,6 +237,7 @@ static void plan_site(rounding *r, bf_round_request request, group **open)
     (*open)->cost.forward = BF_MAX((*open)->cost.forward, own.cost.forward);
     (*open)->cost.gram += own.cost.gram;
     (*open)->cost.widths += own.cost.widths;
+    (*open)->cost.scales += own.cost.scales;
     (*open)->cost.covariance += own.cost.covariance;
 }
 
@@ -294,7 +300,7 @@ static bf_status collect_survey(void *user, size_t job, bf_span result, bf_error
     bf_hash survey = bf_unpack_hash(&in);
     for (int i = r->surveys[job].first; i < r->surveys[job].end; i++)
         r->requests[i].survey = survey;
-    return bf_unpack_end(&in, "a survey", err);
+    return bf_unpack_check(&in, "a survey", err);
 }
 
 static bf_status survey(rounding *r)

@@ -1,4 +1,5 @@
 /* Divides the samples between fitting, checking and validation, and stores them as shards. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/random.h"
@@ -11,6 +12,7 @@ enum {
     MOST_CHECKED = 256,
     LARGEST_SHARD = 16,
     SHARD_BYTES = 8 << 20,
+    WAVE_SHARDS = 16, /* read at a time, up to half that size in all, and packed side by side */
 };
 
 /* A shard is the least work that a job can be given. */
@@ -69,6 +71,12 @@ static bf_hash hash_pair(bf_hash first, bf_hash second)
     return bf_hash_of((bf_span){(const uint8_t *)pair, sizeof pair});
 }
 
+static void add_hash(bf_hash *sum, const bf_hash *more)
+{
+    for (size_t i = 0; i < sizeof sum->bytes; i++)
+        sum->bytes[i] = (uint8_t)(sum->bytes[i] + more->bytes[i]);
+}
+
 static void add_hashes(const bf_net *net, const bf_shard *shard, bf_hash *sum)
 {
     for (int sample = 0; sample < shard->samples; sample++) {
@@ -78,8 +86,7 @@ static void add_hashes(const bf_net *net, const bf_shard *shard, bf_hash *sum)
             const uint8_t *bytes = (const uint8_t *)shard->inputs[i] + (size_t)sample * size;
             own = hash_pair(own, bf_hash_of((bf_span){bytes, size}));
         }
-        for (size_t i = 0; i < sizeof own.bytes; i++)
-            sum->bytes[i] = (uint8_t)(sum->bytes[i] + own.bytes[i]);
+        add_hash(sum, &own);
     }
 }
 
@@ -91,28 +98,6 @@ bf_hash bf_samples_yardstick(const bf_searching *s)
     return hash;
 }
 
-/* `sum` may be NULL. */
-static bf_status store_shard(bf_searching *s, bf_data *data, size_t *indices, int count,
-                             bf_hash *sum, bf_hash *hash)
-{
-    qsort(indices, (size_t)count, sizeof *indices, ascending);
-    bf_arena arena = {0};
-    bf_buffer bytes = {0};
-    bf_shard shard;
-    bf_status status = bf_data_read(data, s->net, indices, count, &arena, &shard, s->err);
-    if (status == BF_OK && sum)
-        add_hashes(s->net, &shard, sum);
-    if (status == BF_OK) {
-        bf_shard_pack(s->net, &shard, &bytes);
-        status = bf_buffer_check(&bytes, s->err);
-    }
-    if (status == BF_OK)
-        status = bf_store_put_scratch(s->in->store, bf_buffer_span(&bytes), hash, s->err);
-    bf_buffer_clear(&bytes);
-    bf_arena_clear(&arena);
-    return status;
-}
-
 typedef struct {
     bf_data *data;
     size_t *indices;
@@ -120,23 +105,69 @@ typedef struct {
     bf_samples *out;
 } portion;
 
+/* Shards [first, first + count) of a portion. */
+typedef struct {
+    bf_searching *s;
+    const portion *portion;
+    size_t first, count;
+    bf_arena arena;
+    bf_shard shards[WAVE_SHARDS];
+    bf_buffer packed[WAVE_SHARDS];
+    bf_hash sums[WAVE_SHARDS];
+} wave;
+
+static void pack_shard(void *user, size_t index, size_t end)
+{
+    (void)end;
+    wave *w = user;
+    if (w->portion->out == &w->s->validation)
+        add_hashes(w->s->net, &w->shards[index], &w->sums[index]);
+    bf_shard_pack(w->s->net, &w->shards[index], &w->packed[index]);
+}
+
+static bf_status store_wave(wave *w)
+{
+    bf_searching *s = w->s;
+    const portion *p = w->portion;
+    const size_t size = shard_size(s), bytes = size * bf_shard_sample_bytes(s->net);
+    for (size_t at = w->first * size;
+         at < p->count && w->count < WAVE_SHARDS && w->count * bytes < SHARD_BYTES / 2;
+         at += size, w->count++) {
+        const int count = p->out->sizes[w->first + w->count] = (int)BF_MIN(size, p->count - at);
+        BF_TRY(bf_dispatch_poll(s->in->dispatch, s->err));
+        qsort(p->indices + at, (size_t)count, sizeof *p->indices, ascending);
+        BF_TRY(bf_data_read(p->data, s->net, p->indices + at, count, &w->arena,
+                            &w->shards[w->count], s->err));
+    }
+    bf_parallel_for(s->in->cores, &(bf_loop){w->count, 1, INFINITY, pack_shard, w});
+    for (size_t i = 0; i < w->count; i++) {
+        add_hash(&s->validation_sum, &w->sums[i]);
+        BF_TRY(bf_buffer_check(&w->packed[i], s->err));
+        BF_TRY(bf_store_put_scratch(s->in->store, bf_buffer_span(&w->packed[i]),
+                                    &p->out->shards[w->first + i], s->err));
+    }
+    return BF_OK;
+}
+
 static bf_status store_portions(bf_searching *s, const portion *portions, size_t count)
 {
     size_t size = shard_size(s), total = 0, done = 0;
     for (size_t i = 0; i < count; i++)
         total += portions[i].count;
-    for (const portion *p = portions; p < portions + count; p++) {
+    for (const portion *p = portions; p < portions + count; done += p++->count) {
         p->out->shard_count = (int)BF_CEIL_DIV(p->count, size);
         BF_ALLOC(s->arena, p->out->shards, p->out->shard_count, s->err);
         BF_ALLOC(s->arena, p->out->sizes, p->out->shard_count, s->err);
-        for (size_t first = 0, i = 0; first < p->count; first += size, i++) {
-            BF_TRY(bf_dispatch_poll(s->in->dispatch, s->err));
-            p->out->sizes[i] = (int)BF_MIN(size, p->count - first);
-            BF_TRY(store_shard(s, p->data, p->indices + first, p->out->sizes[i],
-                               p->out == &s->validation ? &s->validation_sum : NULL,
-                               &p->out->shards[i]));
-            done += (size_t)p->out->sizes[i];
-            bf_log_progress(s->in->log, "reading samples", done, total);
+        for (size_t first = 0; first < (size_t)p->out->shard_count;) {
+            wave w = {s, p, .first = first};
+            bf_status status = store_wave(&w);
+            for (size_t i = 0; i < w.count; i++)
+                bf_buffer_clear(&w.packed[i]);
+            bf_arena_clear(&w.arena);
+            BF_TRY(status);
+            first += w.count;
+            bf_log_progress(s->in->log, "reading samples", done + BF_MIN(first * size, p->count),
+                            total);
         }
     }
     return BF_OK;

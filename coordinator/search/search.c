@@ -1,5 +1,4 @@
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,37 +12,17 @@ enum { FIRST_HEAT = 32 };
 /* After the first heat, a candidate is out if a cheaper one has this much less error. */
 static const double clear_margin = 1.2;
 
-typedef struct {
-    bf_searching *s;
-    bf_status status;
-    bf_error error;
-} storing;
-
-bf_status bf_search_store_net(bf_searching *s, bf_error *err)
+static bf_blobs shared_blobs(const bf_searching *s)
 {
     bf_blobs blobs = bf_store_blobs(s->in->store);
-    return bf_net_save(s->net, &blobs, &s->net_hashes, err);
+    blobs.parallel = s->in->cores;
+    return blobs;
 }
 
-static void *store_net(void *argument)
+bf_status bf_search_store_net(bf_searching *s)
 {
-    storing *own = argument;
-    own->status = bf_search_store_net(own->s, &own->error);
-    return NULL;
-}
-
-/* Side by side, since every worker waits for both. */
-static bf_status store_net_and_samples(bf_searching *s)
-{
-    storing net = {.s = s};
-    pthread_t thread;
-    int cause = pthread_create(&thread, NULL, store_net, &net);
-    if (cause)
-        return BF_FAIL(s->err, BF_FAILED, "cannot start a thread: %s; lower --threads",
-                       strerror(cause));
-    bf_status status = bf_samples_split(s);
-    pthread_join(thread, NULL);
-    return net.status == BF_OK ? status : BF_FAIL(s->err, net.status, "%s", net.error.message);
+    bf_blobs blobs = shared_blobs(s);
+    return bf_net_save(s->net, &blobs, &s->net_hashes, s->err);
 }
 
 bf_status bf_search_take_net(bf_searching *s, const bf_net *net)
@@ -72,7 +51,8 @@ static bf_status start(bf_searching *s)
                        "the model has no float output to measure error on; export it with its "
                        "scores as an output");
     BF_TRY(bf_search_take_net(s, s->net));
-    BF_TRY(store_net_and_samples(s));
+    BF_TRY(bf_samples_split(s));
+    BF_TRY(bf_search_store_net(s));
     s->guide = bf_search_guide(s);
     bf_data_remark(s->in->data);
     s->outlook = (bf_outlook){.log = s->in->log, .deadline = s->options->deadline};
@@ -83,7 +63,7 @@ static bf_status start(bf_searching *s)
 /* Early, since the model's file may have changed by the end. */
 static bf_status store_portable(const bf_searching *s, bf_hash *hash)
 {
-    bf_blobs blobs = bf_store_blobs(s->in->store);
+    bf_blobs blobs = shared_blobs(s);
     return bf_graph_save(bf_search_portable(s), &blobs, hash, s->err);
 }
 

@@ -32,7 +32,8 @@ typedef struct {
     bf_data *validation; /* NULL to hold out a fifth of `data` */
     bf_store *store;
     bf_dispatch *dispatch;
-    int threads; /* for the coordinator's own loops, between batches */
+    bf_parallel *cores; /* for the coordinator's own loops, between batches */
+    bool many_workers;  /* more than a few long jobs would keep busy. No result depends on it */
     const bf_log *log;
     /* Where the stored size is that of a file: the bytes of a point's export. */
     bf_status (*file_size)(const bf_graph *portable, const bf_net *net, const bf_point *point,

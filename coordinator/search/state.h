@@ -80,7 +80,7 @@ static inline bool bf_search_limits_stored_size(const bf_searching *s)
 
 /* search.c: the first forgets all that was known of the sites. */
 bf_status bf_search_take_net(bf_searching *s, const bf_net *net);
-bf_status bf_search_store_net(bf_searching *s, bf_error *err);
+bf_status bf_search_store_net(bf_searching *s);
 
 /* samples.c */
 bf_status bf_samples_split(bf_searching *s);

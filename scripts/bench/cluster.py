@@ -28,6 +28,9 @@ class Bench:
     def bitfront(self, *words: str) -> bytes:
         return subprocess.check_output([self.build / "bitfront", *words, "--quiet"])
 
+    def listening(self) -> list[str]:
+        return ["--listen", self.address, "--secret-file", self.secret]
+
     def connected(self) -> int:
         words = ["status", "--connect", self.address, "--secret-file", self.secret, "--json"]
         done = subprocess.run([self.build / "bitfront", *words], capture_output=True)
@@ -56,7 +59,7 @@ class Bench:
         return time.perf_counter() - start, Path(run, "frontier.json").read_bytes()
 
     def compare(self, search: list[str], repeats: int) -> None:
-        listen = ["--threads", "0", "--listen", self.address, "--secret-file", self.secret]
+        listen = ["--threads", "0", *self.listening()]
         local, remote = [], []
         for _ in range(repeats):
             local.append(self.time_search(*search, "--threads", "2"))
@@ -104,7 +107,9 @@ def main() -> None:
         if args.workers:
             bench.dispatch(args.workers, args.jobs)
         if args.project:
-            bench.bitfront("search", *shlex.split(args.project), "-o", f"{folder}/recorded")
+            # Listening, it divides the work as it would for a cluster.
+            words = [*shlex.split(args.project), *bench.listening()]
+            bench.bitfront("search", *words, "-o", f"{folder}/recorded")
             project(Path(folder, "recorded"))
         if args.replay:
             project(args.replay)

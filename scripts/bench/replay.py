@@ -41,17 +41,17 @@ def durations(running: list[Running], cores: int) -> list[float]:
 @dataclass
 class Batch:
     stage: str
-    serial: float  # the coordinator's own seconds before the batch
+    coordinator: Job  # its own work before the batch
     jobs: list[Job]
 
     def work(self) -> float:
-        return self.serial + sum(job.work for job in self.jobs)
+        return self.coordinator.work + sum(job.work for job in self.jobs)
 
     def wall(self, cores: int, worker_cores: int) -> float:
         """Jobs start in order, one a worker in each pass, as the coordinator gives them out."""
         workers: list[list[Running]] = [[] for _ in range(cores // worker_cores)]
         waiting = [job for job in reversed(self.jobs) if job.work > 0]
-        now = self.serial
+        now = self.coordinator.seconds(worker_cores)
         while waiting or any(workers):
             for running in workers * worker_cores:
                 if waiting and len(running) < worker_cores:
@@ -70,15 +70,18 @@ def recorded_batches(run: Path) -> list[Batch]:
     address = (run / "store.sqlite").resolve().as_uri() + "?mode=ro"
     with closing(sqlite3.connect(address, uri=True)) as store:
         sharing = dict(store.execute("SELECT key, value FROM records WHERE section = 'sharing'"))
-        jobs = {
-            key: Job(work, *SHARING.unpack(sharing.get(key.hex(), bytes(SHARING.size))))
-            for key, work in store.execute("SELECT job, seconds FROM results")
-        }
-        rows = store.execute("SELECT stage, serial_seconds, jobs FROM batches ORDER BY number")
+
+        def job(name: str, work: float) -> Job:
+            return Job(work, *SHARING.unpack(sharing.get(name, bytes(SHARING.size))))
+
+        results = store.execute("SELECT job, seconds FROM results")
+        jobs = {key: job(key.hex(), work) for key, work in results}
+        query = "SELECT number, stage, serial_seconds, jobs FROM batches ORDER BY number"
         batches = []
-        for stage, serial, joined in rows:
+        for number, stage, seconds, joined in store.execute(query):
+            own = job(f"batch {number}", seconds)
             keys = [joined[i : i + HASH_BYTES] for i in range(0, len(joined), HASH_BYTES)]
-            batches.append(Batch(stage, serial, [jobs.pop(key) for key in keys if key in jobs]))
+            batches.append(Batch(stage, own, [jobs.pop(key) for key in keys if key in jobs]))
     return batches
 
 
@@ -89,12 +92,14 @@ def project(run: Path) -> None:
         stages[batch.stage].append(batch)
     print("\nProjection, not a measurement: recorded job times replayed with each batch a barrier,")
     print(f"on workers of {WORKER_CORES} cores, whose idle cores help with the others' loops.")
+    print("The coordinator has as many cores as a worker.")
     print("It leaves out the network, and what a worker does once, such as loading the model.")
     heading = ["jobs", "work s", "serial s", "longest s", *(f"{n} cores s" for n in CORES)]
     print(f"{'stage':30}" + "".join(f"{title:>13}" for title in heading))
     for stage, members in [*stages.items(), ("all", batches)]:
         jobs = [job.work for batch in members for job in batch.jobs]
-        figures = [sum(jobs), sum(batch.serial for batch in members), max(jobs, default=0)]
+        serial = sum(batch.coordinator.seconds(WORKER_CORES) for batch in members)
+        figures = [sum(jobs), serial, max(jobs, default=0)]
         figures += [sum(batch.wall(cores, WORKER_CORES) for batch in members) for cores in CORES]
         print(f"{stage:30}{len(jobs):13}" + "".join(f"{figure:13.2f}" for figure in figures))
     work = sum(batch.work() for batch in batches)

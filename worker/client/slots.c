@@ -102,7 +102,9 @@ static void *serve(void *argument)
 
 static bf_status start_slot(bf_client *client, bf_job_slot *slot, bf_error *err)
 {
-    *slot = (bf_job_slot){.client = client, .assigned = PTHREAD_COND_INITIALIZER};
+    *slot = (bf_job_slot){.client = client,
+                          .assigned = PTHREAD_COND_INITIALIZER,
+                          .transferring = PTHREAD_MUTEX_INITIALIZER};
     bf_job_env env = {
         .kernels = client->options.kernels,
         .device = client->options.device,

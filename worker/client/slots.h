@@ -33,6 +33,7 @@ typedef struct {
     bf_buffer spec;
     bf_hash spec_hash;
     bool spec_is_blob;
+    pthread_mutex_t transferring;
     bf_download download;
 } bf_job_slot;
 

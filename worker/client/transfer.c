@@ -126,9 +126,8 @@ static bf_status download_blob(bf_job_slot *slot, const bf_hash *hash, bf_buffer
     return BF_OK;
 }
 
-static bf_status get_blob(void *self, const bf_hash *hash, bf_buffer *out, bf_error *err)
+static bf_status get_alone(bf_job_slot *slot, const bf_hash *hash, bf_buffer *out, bf_error *err)
 {
-    bf_job_slot *slot = self;
     while (!recall(slot->client, hash, out)) {
         BF_TRY(check_cancelled(slot, err));
         if (claim(slot, hash, out)) {
@@ -157,9 +156,8 @@ static bf_status download_into(bf_job_slot *slot, const bf_hash *hash, bf_buffer
     return bf_mapping_fill(into, bytes->data, BF_IN_EITHER, options->scratch_folder, err);
 }
 
-static bf_status map_blob(void *self, const bf_hash *hash, bf_mapping *into, bf_error *err)
+static bf_status map_alone(bf_job_slot *slot, const bf_hash *hash, bf_mapping *into, bf_error *err)
 {
-    bf_job_slot *slot = self;
     while (!bf_cache_map(slot->client->options.cache, hash, into)) {
         bf_buffer bytes = {0};
         BF_TRY(check_cancelled(slot, err));
@@ -174,17 +172,14 @@ static bf_status map_blob(void *self, const bf_hash *hash, bf_mapping *into, bf_
 }
 
 /* Waits for no answer: the job's result follows on the same connection, so it cannot overtake. */
-static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *err)
+static bf_status put_alone(bf_job_slot *slot, bf_span bytes, const bf_hash *hash, bf_error *err)
 {
-    bf_job_slot *slot = self;
-    *hash = bf_hash_of(bytes);
     bf_message put = {
         .type = BF_MESSAGE_PUT,
         .ticket = slot->ticket,
         .hash = *hash,
         .size = (int64_t)bytes.size,
     };
-    keep(slot->client, hash, bytes);
     do {
         size_t size = (size_t)BF_MIN(put.size - put.offset, BF_CHUNK_BYTES);
         put.bytes = (bf_span){size ? bytes.data + put.offset : NULL, size};
@@ -197,9 +192,42 @@ static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *er
     return BF_OK;
 }
 
+/* A job has one blob under way at a time, whichever of its threads asks. */
+static bf_status let_go(bf_job_slot *slot, bf_status status)
+{
+    pthread_mutex_unlock(&slot->transferring);
+    return status;
+}
+
+static bf_status get_blob(void *self, const bf_hash *hash, bf_buffer *out, bf_error *err)
+{
+    bf_job_slot *slot = self;
+    if (bf_memory_cache_get(slot->client->memory, hash, out))
+        return BF_OK;
+    pthread_mutex_lock(&slot->transferring);
+    return let_go(slot, get_alone(slot, hash, out, err));
+}
+
+static bf_status map_blob(void *self, const bf_hash *hash, bf_mapping *into, bf_error *err)
+{
+    bf_job_slot *slot = self;
+    pthread_mutex_lock(&slot->transferring);
+    return let_go(slot, map_alone(slot, hash, into, err));
+}
+
+static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *err)
+{
+    bf_job_slot *slot = self;
+    *hash = bf_hash_of(bytes);
+    keep(slot->client, hash, bytes);
+    pthread_mutex_lock(&slot->transferring);
+    return let_go(slot, put_alone(slot, bytes, hash, err));
+}
+
 bf_blobs bf_transfer_blobs(bf_job_slot *slot)
 {
     const bf_blobs *store = slot->client->options.store;
-    return store ? *store
-                 : (bf_blobs){.get = get_blob, .put = put_blob, .map = map_blob, .self = slot};
+    bf_blobs blobs = store ? *store : (bf_blobs){get_blob, put_blob, map_blob, .self = slot};
+    blobs.parallel = &slot->parallel;
+    return blobs;
 }

@@ -101,20 +101,43 @@ static bf_status add(bf_weight_cache *cache, const bf_weight_key *key, bf_weight
     return status;
 }
 
+static bf_status hold(bf_weight_cache *cache, const bf_weight_key *key, bool waits,
+                      bf_weight_packer *pack, void *user, bf_cached_weight **out, bf_error *err)
+{
+    bf_cached_weight *weight;
+    pthread_mutex_lock(&cache->mutex);
+    while ((weight = find(cache, key)) && !weight->ready && waits)
+        pthread_cond_wait(&cache->packed, &cache->mutex);
+    bf_status status = weight ? BF_OK : add(cache, key, pack, user, &weight, err);
+    *out = status == BF_OK && weight->ready ? weight : NULL;
+    if (*out) {
+        leave_ring(weight);
+        weight->holders++;
+    }
+    pthread_mutex_unlock(&cache->mutex);
+    return status;
+}
+
 bf_status bf_weight_cache_hold(bf_weight_cache *cache, const bf_weight_key *key,
                                bf_weight_packer *pack, void *user, bf_cached_weight **out,
                                bf_error *err)
 {
+    return hold(cache, key, true, pack, user, out, err);
+}
+
+bf_status bf_weight_cache_hold_now(bf_weight_cache *cache, const bf_weight_key *key,
+                                   bf_weight_packer *pack, void *user, bf_cached_weight **out,
+                                   bf_error *err)
+{
+    return hold(cache, key, false, pack, user, out, err);
+}
+
+bool bf_weight_cache_has(bf_weight_cache *cache, const bf_weight_key *key)
+{
     pthread_mutex_lock(&cache->mutex);
-    while ((*out = find(cache, key)) && !(*out)->ready)
-        pthread_cond_wait(&cache->packed, &cache->mutex);
-    bf_status status = *out ? BF_OK : add(cache, key, pack, user, out, err);
-    if (status == BF_OK) {
-        leave_ring(*out);
-        (*out)->holders++;
-    }
+    const bool found = find(cache, key) != NULL;
     pthread_mutex_unlock(&cache->mutex);
-    return status;
+    return found;
 }
 
 void bf_weight_cache_release(bf_weight_cache *cache, bf_cached_weight *weight)

@@ -39,6 +39,12 @@ void bf_weight_cache_free(bf_weight_cache *cache);
 bf_status bf_weight_cache_hold(bf_weight_cache *cache, const bf_weight_key *key,
                                bf_weight_packer *pack, void *user, bf_cached_weight **out,
                                bf_error *err);
+
+/* The same, but where another thread is packing it, *out is NULL at once. */
+bf_status bf_weight_cache_hold_now(bf_weight_cache *cache, const bf_weight_key *key,
+                                   bf_weight_packer *pack, void *user, bf_cached_weight **out,
+                                   bf_error *err);
+bool bf_weight_cache_has(bf_weight_cache *cache, const bf_weight_key *key);
 void bf_weight_cache_release(bf_weight_cache *cache, bf_cached_weight *weight);
 
 /* Frees weights that nobody holds, the least recently used first, until at most `bytes` remain. */

@@ -44,6 +44,12 @@ bf_status bf_weights_packed(bf_weights *weights, const bf_step *step, const bf_b
                             const bf_hash *hash, bf_packing how, const bf_packed **out,
                             bf_error *err);
 
+/* Notes one that will be asked for, so that the next call can pack them side by side. That passes
+ * over those that other jobs are packing meanwhile. */
+bf_status bf_weights_foresee(bf_weights *weights, const bf_step *step, const bf_blobs *blobs,
+                             const bf_hash *hash, bf_packing how, bf_error *err);
+bf_status bf_weights_pack_foreseen(bf_weights *weights, bf_parallel *parallel, bf_error *err);
+
 /* A quantized site's real values in the layout of its constant, for any other operator. */
 bf_status bf_weights_tensor(bf_weights *weights, int site, const bf_blobs *blobs,
                             const bf_hash *hash, const float **out, bf_error *err);

@@ -123,11 +123,6 @@ typedef struct {
     const bf_factor *known; /* or NULL */
 } loading;
 
-static float *factor_row(const bf_factor *factor, size_t depth, size_t i)
-{
-    return factor->rows + bf_factor_elements(depth) - bf_factor_elements(depth - i);
-}
-
 static void load_rows(void *user, size_t first, size_t end)
 {
     const loading *l = user;
@@ -141,7 +136,7 @@ static void load_rows(void *user, size_t first, size_t end)
         for (size_t j = 0; j < width; j++)
             row[j] = from[o->order[base + j]] * shrink;
         o->diagonal[i] = row[own] = BF_MAX(row[own], 0) + o->damping;
-        memcpy(upper, l->known ? factor_row(l->known, width, i) : row + own,
+        memcpy(upper, l->known ? bf_factor_row(l->known, width, i) : row + own,
                (width - own) * sizeof *row);
         o->pivots[i] = *upper;
         o->kernels->binary[BF_DIV](width, row, 1, &o->diagonal[i], 0, row);
@@ -270,6 +265,22 @@ bf_status bf_objective_create_on(bf_device_queue *device, const bf_factor *known
     return BF_OK;
 }
 
+typedef struct {
+    const bf_objective *objective;
+    const bf_factor *factor;
+} keeping;
+
+static void keep_rows(void *user, size_t first, size_t end)
+{
+    const keeping *k = user;
+    const bf_objective *o = k->objective;
+    for (size_t i = first; i < end; i++) {
+        float *row = bf_factor_row(k->factor, o->depth, i);
+        memcpy(row, o->feedback + i * o->pitch + i, (o->depth - i) * sizeof *row);
+        *row = o->pivots[i];
+    }
+}
+
 bf_status bf_objective_keep_factor(const bf_objective *o, bf_arena *arena, bf_factor *out,
                                    bf_error *err)
 {
@@ -277,11 +288,9 @@ bf_status bf_objective_keep_factor(const bf_objective *o, bf_arena *arena, bf_fa
         return BF_OK;
     out->damping = o->damping;
     BF_ALLOC(arena, out->rows, bf_factor_elements(o->depth), err);
-    for (size_t i = 0; i < o->depth; i++) {
-        float *row = factor_row(out, o->depth, i);
-        memcpy(row, o->feedback + i * o->pitch + i, (o->depth - i) * sizeof *row);
-        *row = o->pivots[i];
-    }
+    const double cost = BF_ELEMENT_COST * (double)bf_factor_elements(o->depth);
+    bf_parallel_for(o->parallel,
+                    &(bf_loop){o->depth, SHARED_ROWS, cost, keep_rows, &(keeping){o, out}});
     return BF_OK;
 }
 

@@ -29,6 +29,11 @@ static inline size_t bf_factor_elements(size_t depth)
     return depth * (depth + 1) / 2;
 }
 
+static inline float *bf_factor_row(const bf_factor *factor, size_t depth, size_t i)
+{
+    return factor->rows + bf_factor_elements(depth) - bf_factor_elements(depth - i);
+}
+
 /* Elements of a patch are in the order of a row of the weights. */
 typedef struct {
     int layer;
@@ -49,11 +54,11 @@ bf_statistics bf_statistics_outline(int layer, const bf_im2col *im2col);
 void bf_statistics_mirror(float *matrix, size_t size, size_t pitch, const int32_t *order,
                           bf_parallel *parallel);
 
-/* The mean, the covariance and the factor, as an interim blob. Loading starts from an outline, and
- * allocates in `arena`. */
-bf_status bf_statistics_save(const bf_statistics *statistics, const bf_blobs *blobs, bf_hash *hash,
-                             bf_error *err);
-bf_status bf_statistics_load(const bf_blobs *blobs, const bf_hash *hash, bf_parallel *parallel,
-                             bf_arena *arena, bf_statistics *statistics, bf_error *err);
+/* The mean, the covariance and the factor, as interim blobs. Saving packs their hashes, first the
+ * one to load from. Loading starts from an outline. Both allocate in `arena`. */
+bf_status bf_statistics_save(const bf_statistics *statistics, const bf_blobs *blobs,
+                             bf_arena *arena, bf_buffer *hashes, bf_error *err);
+bf_status bf_statistics_load(const bf_blobs *blobs, const bf_hash *hash, bf_arena *arena,
+                             bf_statistics *statistics, bf_error *err);
 
 #endif

@@ -6,7 +6,8 @@
 
 #include "common/base/util.h"
 
-/* Shards are loaded until there is this much to share. With one more, each block can have a lane. */
+/* Shards are loaded until there is this much to share. With one more, each block can have a lane.
+ */
 enum { WAVE_BYTES = 4 << 20, WAVE_BLOCKS = 48, MOST_LANES = 64 };
 
 /* In a run. A larger model's shards have too few blocks, and its layers are worth sharing. */
@@ -55,7 +56,8 @@ static bf_status visit_on(const walk *w, lane *own, bf_work_block *block)
     block->engine = own == w->lanes ? work.engine : &own->engine;
     if (!block->engine->scratch)
         BF_TRY(bf_engine_open_lane(work.engine, block->engine, block->err));
-    BF_TRY(bf_engine_start(block->engine, block->shard, block->first_run, &block->frame, block->err));
+    BF_TRY(
+        bf_engine_start(block->engine, block->shard, block->first_run, &block->frame, block->err));
     bf_status status = w->visit(w->user, block);
     bf_frame_free(block->frame);
     return status;
@@ -122,8 +124,8 @@ static bf_status visit_wave(walk *w, int *next, bf_arena *arena)
     w->blocks = NULL;
     do
         BF_TRY(add_shard(w, &subject->shards[(*next)++], arena, &bytes));
-    while (w->shared && *next < subject->shard_count && bytes < WAVE_BYTES && w->count < WAVE_BLOCKS);
-    w->blocks[w->count - 1].may_store = !w->shared && *next == subject->shard_count;
+    while (w->shared && *next < subject->shard_count && bytes < WAVE_BYTES &&
+           w->count < WAVE_BLOCKS);
     bf_parallel_for(w->shared && w->count <= MOST_LANES ? w->work->env->parallel : NULL,
                     &(bf_loop){w->count, 1, INFINITY, visit_block, w});
     return (bf_status)w->status;
@@ -167,7 +169,8 @@ bf_status bf_blocks_observe_sites(const bf_work_block *block, const bf_binding *
         BF_TRY(bf_engine_run(block->engine, binding, block->frame, i + 1, block->err));
         for (int j = 0; j < program->steps[i].output_count; j++) {
             const int slot = program->steps[i].outputs[j];
-            if (slot == BF_NONE || program->slots[slot].site == BF_NONE || !block->frame->slots[slot])
+            if (slot == BF_NONE || program->slots[slot].site == BF_NONE ||
+                !block->frame->slots[slot])
                 continue;
             BF_TRY(bf_blocks_begin_turn(block));
             BF_TRY(observe(user, block, slot));

@@ -20,7 +20,6 @@ typedef struct {
     bf_frame *frame; /* at step 0 */
     bf_engine *engine;
     bf_error *err;
-    bool may_store; /* it is the last block, and on the job's own thread, which has the blobs */
     struct bf_turns *turns;
 } bf_work_block;
 

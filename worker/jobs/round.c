@@ -229,10 +229,9 @@ static bf_status round_site(rounding *r, const bf_round_request *request, bf_are
         if (request->hasty)
             BF_ALLOC(arena, statistics.mean, statistics.groups * statistics.depth, work->err);
         else
-            BF_TRY(request->surveyed
-                       ? bf_statistics_load(&work->env->blobs, &request->survey, fit.parallel,
-                                            arena, &statistics, work->err)
-                       : finish_step(r, i, arena, &statistics));
+            BF_TRY(request->surveyed ? bf_statistics_load(&work->env->blobs, &request->survey,
+                                                          arena, &statistics, work->err)
+                                     : finish_step(r, i, arena, &statistics));
         BF_APPEND(arena, fit.uses, fit.use_count, statistics, work->err);
     }
     bf_statistics recurrent;
@@ -290,11 +289,9 @@ static bf_status survey_site(rounding *r)
     fit.uses = &statistics;
     if (factor)
         BF_TRY(bf_fit_factor(&fit, &work->arena, work->err));
-    bf_hash hash;
     BF_TRY(bf_work_poll(work));
-    BF_TRY(bf_statistics_save(&statistics, &work->env->blobs, &hash, work->err));
-    bf_pack_hash(work->result, &hash);
-    return BF_OK;
+    return bf_statistics_save(&statistics, &work->env->blobs, &work->arena, work->result,
+                              work->err);
 }
 
 static bf_status run(bf_work *work, bf_status (*task)(rounding *r))

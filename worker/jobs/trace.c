@@ -1,6 +1,7 @@
 /* The job that runs the float model on some of the samples, and keeps what many later jobs would
  * each have to run it for. */
 #include <limits.h>
+#include <math.h>
 
 #include "worker/engine/hiding.h"
 #include "worker/fit/weight.h"
@@ -92,9 +93,13 @@ static bf_status keep_targets(const tracing *t, int step, const bf_work_block *b
     return bf_targets_set(&targets, block->frame, block->err);
 }
 
-static bf_status store(const bf_work *work, track *own, bf_error *err)
+static bf_status store(void *user, size_t layer, bf_error *err)
 {
-    const bf_blobs *blobs = &work->env->blobs;
+    const tracing *t = user;
+    const bf_blobs *blobs = &t->work->env->blobs;
+    track *own = &t->tracks[layer];
+    if (!own->wanted || own->stored)
+        return BF_OK;
     BF_TRY(bf_buffer_check(&own->values, err));
     BF_TRY(blobs->put(blobs->self, bf_buffer_span(&own->values), &own->hash, err));
     bf_buffer_clear(&own->values);
@@ -112,8 +117,8 @@ static bf_status visit(void *user, bf_work_block *block)
         BF_TRY((t->kind == BF_TRACE_INPUTS ? keep_input : keep_targets)(t, i, block, own));
         bf_blocks_end_turn(block);
         /* A large model's job has one block, and then holds one layer's values at a time. */
-        if (block->may_store)
-            BF_TRY(store(t->work, own, block->err));
+        if (block->frame->runs == t->work->subject.runs)
+            BF_TRY(store(t, (size_t)(own - t->tracks), block->err));
     }
     return BF_OK;
 }
@@ -123,13 +128,11 @@ static bf_status run(tracing *t)
     bf_work *work = t->work;
     BF_TRY(start(t));
     BF_TRY(bf_blocks_share(work, visit, t));
-    for (track *own = t->tracks; own < t->tracks + work->net->layer_count; own++) {
-        if (!own->wanted)
-            continue;
-        if (!own->stored)
-            BF_TRY(store(work, own, work->err));
-        bf_pack_hash(work->result, &own->hash);
-    }
+    BF_TRY(bf_parallel_try(work->env->blobs.parallel, (size_t)work->net->layer_count, INFINITY,
+                           store, t, work->err));
+    for (track *own = t->tracks; own < t->tracks + work->net->layer_count; own++)
+        if (own->wanted)
+            bf_pack_hash(work->result, &own->hash);
     return BF_OK;
 }
 
