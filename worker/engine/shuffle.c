@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { SHORTEST_WORTH_COPYING = 6 };
+enum { SHORTEST_WORTH_COPYING = 6, COLOURS = 3 };
 
 static bool continues(const int32_t *from, size_t i)
 {
@@ -18,6 +18,14 @@ size_t bf_shuffle_cost(const int32_t *from, size_t count)
     return stretches;
 }
 
+static bool interleaves_colours(const int32_t *from, size_t count)
+{
+    bool all = count % COLOURS == 0 && count > COLOURS;
+    for (size_t i = 0; all && i < count; i++)
+        all = (size_t)from[i] == i % COLOURS * (count / COLOURS) + i / COLOURS;
+    return all;
+}
+
 bf_status bf_shuffle_create(const int32_t *from, size_t count, size_t unit, size_t in_count,
                             bf_arena *arena, bf_shuffle *out, bf_error *err)
 {
@@ -26,6 +34,7 @@ bf_status bf_shuffle_create(const int32_t *from, size_t count, size_t unit, size
     bool pads = false;
     for (size_t i = 0; i < count; i++)
         pads |= from[i] < 0;
+    out->colours = unit == 1 && interleaves_colours(from, count);
     if (unit == 1 && !pads && stretches > 1 && count < SHORTEST_WORTH_COPYING * stretches) {
         out->sources = bf_arena_copy(arena, from, count * sizeof *from);
         return out->sources ? BF_OK : BF_NO_MEMORY(err);
@@ -45,11 +54,29 @@ bool bf_shuffle_is_identity(const bf_shuffle *shuffle)
            shuffle->in_count == shuffle->out_count;
 }
 
+/* Each pixel is written as a word, whose last byte the next one replaces. */
+static void interleave_colours(size_t pixels, const uint8_t *restrict in, uint8_t *restrict out)
+{
+    const uint8_t *green = in + pixels, *blue = green + pixels;
+#pragma GCC unroll 4
+    for (size_t i = 0; i + 1 < pixels; i++) {
+        const uint32_t word = in[i] | (uint32_t)green[i] << 8 | (uint32_t)blue[i] << 16;
+        memcpy(out + COLOURS * i, &word, sizeof word);
+    }
+    for (size_t c = 0; c < COLOURS; c++)
+        out[COLOURS * (pixels - 1) + c] = in[(c + 1) * pixels - 1];
+}
+
 void bf_shuffle_codes(const bf_shuffle *shuffle, int runs, const uint8_t *in, uint8_t padding,
                       uint8_t *out)
 {
     const int32_t *sources = shuffle->sources;
     for (int run = 0; run < runs; run++, in += shuffle->in_count) {
+        if (shuffle->colours) {
+            interleave_colours(shuffle->out_count / COLOURS, in, out);
+            out += shuffle->out_count;
+            continue;
+        }
 #pragma GCC unroll 8
         for (size_t i = 0, count = sources ? shuffle->out_count : 0; i < count; i++)
             *out++ = in[sources[i]];

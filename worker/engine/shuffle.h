@@ -18,6 +18,7 @@ typedef struct {
     size_t stretch_count;
     bf_stretch *stretches;
     int32_t *sources; /* instead, where the stretches are too short to copy one by one */
+    bool colours; /* it takes three planes to channels last, which is quicker without the table */
 } bf_shuffle;
 
 /* Output item i is input item from[i], or padding where that is negative. An item is `unit`

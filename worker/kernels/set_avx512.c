@@ -156,6 +156,7 @@ BF_INLINE ints add_pair_dots(ints sums, ints a, halves b)
 }
 
 #include "worker/kernels/vector/all.h"
+#include "worker/kernels/vector/borders.h"
 #include "worker/kernels/vector/winograd.h"
 
 /* The shortcut is for layers of eight columns, which would leave half of each vector empty. Where
@@ -233,7 +234,7 @@ static size_t run_shortcut(const int_strip *shared)
 static bool convolve_3x3(const bf_images *a, const bf_panels *b, const bf_int_output *out,
                          void *scratch)
 {
-    return winograd(a, b, out, 1, scratch);
+    return winograd(a, b, out, 1, scratch) || skip_borders(a, b, out, scratch);
 }
 
 const bf_kernels bf_kernels_avx512 = {KERNEL_TABLE("avx512"), .convolve_3x3 = convolve_3x3};

@@ -317,6 +317,18 @@ static void try_gemm_u8(bf_trial *t)
     digest(t, out.c, size);
 }
 
+/* Now and then it leaves one byte. */
+static void blank_border(bf_trial *t, const bf_images *in, uint8_t *codes)
+{
+    const size_t width = in->width + 2, height = in->height + 2;
+    const size_t count = in->count * height * width;
+    for (size_t i = 0; i < count; i++)
+        if ((i + 1) % width < 2 || (i / width + 1) % height < 2)
+            memset(codes + i * in->channels, 0, in->channels);
+    if (one_in(t, 3))
+        codes[below(t, count * in->channels)] = 1;
+}
+
 /* Sets without a kernel for it, the scalar one among them, multiply the patches. */
 static void try_convolve_3x3(bf_trial *t)
 {
@@ -339,11 +351,17 @@ static void try_convolve_3x3(bf_trial *t)
     /* Extreme codes take the sums to either side of what Winograd's method keeps exact. */
     const bool extreme = one_in(t, 3);
     const int most = deep && !one_in(t, 4) ? 28 : 128, least = extreme ? most - 1 : -most;
-    a.a = in.codes = bytes_within(t, in.count * (in.height + 2) * line, extreme ? 254 : 0, 255);
+    uint8_t *codes = bytes_within(t, in.count * (in.height + 2) * line, extreme ? 254 : 0, 255);
+    if (one_in(t, 2))
+        blank_border(t, &in, codes);
+    a.a = in.codes = codes;
 
     const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
-    bf_panels b = {NULL, one_in(t, 10) ? 24 : 16 + 16 * below(t, 4), a.step_count * step_size,
-                   step_size, 0};
+    bf_panels b = {NULL,
+                   one_in(t, 10)  ? 24
+                   : one_in(t, 3) ? 64 + 64 * below(t, 2)
+                                  : 16 + 16 * below(t, 4),
+                   a.step_count * step_size, step_size, 0};
     b.b = bytes_within(t, BF_CEIL_DIV(b.columns, BF_PANEL) * b.panel_stride, least, most - 1);
     bf_int_output out;
     size_t size = draw_int_output(t, &out, a.row_count, b.columns, BF_ROUND_UP(b.columns, BF_PANEL),
