@@ -5,13 +5,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { ALIGNMENT = 64, FIRST_CAPACITY = 4 };
+enum { ALIGNMENT = 64, FIRST_CAPACITY = 4, HUGE_PAGE = 2 << 20, LARGE_BYTES = 8 << 20 };
 
 /* One allocation a block, so that sanitizers see overruns. */
 struct bf_arena_block {
     struct bf_arena_block *next;
 };
+
+/* Faulting a large matrix in, 4 KiB at a time, takes longer than most passes over it. */
+static void ask_for_huge_pages(void *start, size_t bytes)
+{
+    const size_t lead = -(uintptr_t)start % HUGE_PAGE;
+    madvise((char *)start + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
 
 void *bf_arena_alloc(bf_arena *arena, size_t count, size_t size)
 {
@@ -21,6 +29,8 @@ void *bf_arena_alloc(bf_arena *arena, size_t count, size_t size)
     struct bf_arena_block *block = calloc(1, sizeof *block + ALIGNMENT - 1 + bytes);
     if (!block)
         return NULL;
+    if (bytes >= LARGE_BYTES)
+        ask_for_huge_pages(block, bytes);
     block->next = arena->blocks;
     arena->blocks = block;
     char *start = (char *)(block + 1);

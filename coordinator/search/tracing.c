@@ -4,7 +4,7 @@
 #include "coordinator/search/state.h"
 
 enum { MOST_JOBS = 64 };
-static const double least_job_macs = 4e9;
+static const double least_job_macs = 2e9;
 
 typedef struct {
     const bf_trace_request *request;

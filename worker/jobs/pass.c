@@ -22,7 +22,10 @@ struct pass {
     bf_aim aim;
     bf_picker picker; /* which only counts rows */
     part parts[BF_MOST_PARTS];
+    bf_moments_options options; /* of each part */
+    bf_rounding codes;
     bf_wave wave;
+    float **traced; /* the targets of each pair of that wave */
     pair_task *task;
     size_t hands;    /* that the wave's pairs are dealt out to, in turn */
     bool with_lanes; /* or else on the job's own thread */
@@ -33,11 +36,12 @@ static bool is_traced(const pass *p)
     return p->all->targets.part_count > 0;
 }
 
-/* Of the wave's targets, those that come before a run. */
-static size_t values_before(const pass *p, size_t run)
+/* The targets of the runs from the first pair's to the last's. */
+static size_t count_targets(const pass *p, const bf_frame_pair *first, const bf_frame_pair *last)
 {
-    size_t earlier = bf_picker_before(&p->picker, p->wave.pairs[p->wave.first].first_run);
-    return (bf_picker_before(&p->picker, run) - earlier) * p->channels;
+    const size_t end =
+        bf_picker_before(&p->picker, last->first_run + (size_t)last->quantized->runs);
+    return (end - bf_picker_before(&p->picker, first->first_run)) * p->channels;
 }
 
 static bf_status advance(const pass *p, bf_engine *engine, const bf_frame_pair *pair, part *own)
@@ -54,7 +58,7 @@ static bf_status add_rows(const pass *p, bf_engine *engine, const bf_frame_pair 
     bf_moments_seek(own->moments, pair->first_run);
     bf_targets t = {engine, p->step, bf_moments_pick(own->moments, runs), NULL};
     if (is_traced(p)) {
-        t.values = (float *)p->all->traced.data + values_before(p, pair->first_run);
+        t.values = p->traced[pair - p->wave.pairs];
     } else {
         size_t most = p->picker.run_rows * p->channels * (size_t)runs;
         if (!(held[0] = bf_pool_take(&engine->pool, most * sizeof(float))))
@@ -72,6 +76,8 @@ static bf_status add_rows(const pass *p, bf_engine *engine, const bf_frame_pair 
 static bf_status observe(const pass *p, bf_engine *engine, const bf_frame_pair *pair, part *own)
 {
     bf_block *held[2] = {NULL};
+    if (!own->moments)
+        BF_TRY(bf_moments_create(&p->options, engine->kernels, &own->moments, &own->error));
     BF_TRY(advance(p, engine, pair, own));
     bf_status status = add_rows(p, engine, pair, own, held);
     for (int i = 0; i < 2; i++)
@@ -97,7 +103,8 @@ static void play_hand(void *user, size_t hand, size_t end)
     }
     if (p->with_lanes)
         bf_engine_close_lane(&lane);
-    if (own->status == BF_OK && p->task == observe && p->wave.end == bf_stash_count(p->all->stash))
+    if (own->status == BF_OK && p->task == observe && own->moments &&
+        p->wave.end == bf_stash_count(p->all->stash))
         bf_moments_close(own->moments);
 }
 
@@ -118,15 +125,14 @@ static bf_status deal(pass *p, pair_task *task, size_t hands)
 static bf_status visit(void *user, const bf_wave *wave)
 {
     pass *p = user;
-    const bf_frame_pair *last = &wave->pairs[wave->end - 1];
+    const bf_frame_pair *pairs = wave->pairs;
     p->wave = *wave;
-    if (is_traced(p)) {
-        size_t count = values_before(p, last->first_run + (size_t)last->quantized->runs);
-        bf_buffer_truncate(&p->all->traced, 0);
-        float *values = bf_buffer_extend(&p->all->traced, (count + 1) * sizeof *values);
-        BF_TRY(bf_buffer_check(&p->all->traced, p->all->work->err));
-        BF_TRY(bf_playback_read(&p->all->targets, values, count));
-    }
+    if (is_traced(p))
+        BF_TRY(bf_playback_load(&p->all->targets,
+                                count_targets(p, &pairs[wave->first], &pairs[wave->end - 1])));
+    for (size_t i = wave->first; is_traced(p) && i < wave->end; i++)
+        BF_TRY(bf_playback_take(&p->all->targets, count_targets(p, &pairs[i], &pairs[i]),
+                                &p->traced[i]));
     /* A few large blocks are better helped within their products. */
     if (p->part_count < BF_MOST_PARTS && wave->end - wave->first >= BF_MOST_PARTS)
         BF_TRY(deal(p, advance, BF_MOST_PARTS));
@@ -140,16 +146,13 @@ static bf_status start_parts(pass *p, bf_arena *arena)
     const bf_binding *quantized = &p->all->quantized;
     const bool coded = bf_binding_coded(quantized, step->inputs[0]);
     const size_t runs = (size_t)work->subject.runs, blocks = bf_stash_count(p->all->stash);
-    bf_rounding *codes = NULL;
-    if (coded) {
-        BF_ALLOC(arena, codes, 1, work->err);
-        *codes = bf_binding_rounding(quantized, step->inputs[0]);
-    }
+    if (coded)
+        p->codes = bf_binding_rounding(quantized, step->inputs[0]);
     bf_moments_options options = {
         .layer = step->index,
         .im2col = &step->im2col,
         .runs = runs,
-        .codes = codes,
+        .codes = coded ? &p->codes : NULL,
         .covariance = bf_fit_regresses(work->net, step->index, &step->im2col, runs),
         .targets = true,
         .device = work->device,
@@ -159,8 +162,12 @@ static bf_status start_parts(pass *p, bf_arena *arena)
     if (p->part_count > 1)
         options.part_runs = BF_MIN(runs, BF_CEIL_DIV(blocks, p->part_count) *
                                              (size_t)work->engine->program->most_runs);
-    for (size_t i = 0; i < p->part_count; i++)
-        BF_TRY(bf_moments_create(&options, work->env->kernels, &p->parts[i].moments, work->err));
+    p->options = options;
+    if (!(p->traced = (float **)bf_arena_alloc(arena, blocks, sizeof(float *))))
+        return BF_NO_MEMORY(work->err);
+    /* Otherwise the threads that fill them make them. */
+    if (blocks == 0)
+        BF_TRY(bf_moments_create(&options, work->env->kernels, &p->parts->moments, work->err));
     return bf_picker_start(step->index, &step->im2col, runs, options.covariance, arena, &p->picker,
                            work->err);
 }

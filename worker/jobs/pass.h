@@ -14,7 +14,6 @@ typedef struct {
     bf_binding floats, quantized;
     bf_stash *stash;
     bf_playback targets; /* with these, `floats` is not bound and the float frames stay empty */
-    bf_buffer traced; /* a wave's targets. It outlasts a pass, since new pages are slow to touch */
 } bf_passes;
 
 /* For LINEAR steps, in order. Allocates in `arena`. */

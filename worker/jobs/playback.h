@@ -6,12 +6,13 @@
 
 /* Starts as {0}. */
 typedef struct {
-    const bf_work *work;
+    bf_work *work;
     size_t part_count;         /* 0 if the job has no trace */
     const bf_hash *parts;      /* [layer][part] */
     const bf_hash *next, *end; /* of the layer being read */
-    bf_buffer bytes;
-    bf_span rest;
+    bf_buffer *loaded;         /* with room for all of a layer's parts */
+    size_t loaded_count;
+    size_t current, taken; /* a loaded part, and how many of its values are gone */
 } bf_playback;
 
 /* `trace` may be NULL. */
@@ -23,5 +24,10 @@ void bf_playback_close(bf_playback *playback);
 
 void bf_playback_seek(bf_playback *playback, int layer);
 bf_status bf_playback_read(bf_playback *playback, float *values, size_t count);
+
+/* The same without a copy. The first loads at least the next so many values. The second gives out
+ * some that lie in one part, as a shard's do. They may be changed, and last until the next load. */
+bf_status bf_playback_load(bf_playback *playback, size_t count);
+bf_status bf_playback_take(bf_playback *playback, size_t count, float **values);
 
 #endif

@@ -192,6 +192,5 @@ bf_status bf_refit_run(bf_work *work)
     bf_status status = run(&r);
     bf_stash_free(r.passes.stash);
     bf_playback_close(&r.passes.targets);
-    bf_buffer_clear(&r.passes.traced);
     return status;
 }
