@@ -70,6 +70,21 @@ def memory(bench: Bench, device: str) -> list[list[str]]:
     return rows
 
 
+def print_products(bench: Bench, device: str) -> None:
+    table = run(bench.build / "bench-device", device)
+    print(table, end="")
+    cublas = bench.build / "bench-cublas"
+    if not table.startswith("NVIDIA") or not cublas.exists():
+        return
+    products = re.findall(r"\| ([^|]+) \| (\d+) x (\d+) x (\d+) \| ([\d.]+)", table)
+    rates = run(cublas, *(size for product in products for size in product[1:4])).split()
+    rows = [
+        [name, theirs, f"{float(ours) / float(theirs):.0%}"]
+        for (name, *_, ours), theirs in zip(products, rates, strict=True)
+    ]
+    print_table("float32 against cuBLAS", ["Product", "cuBLAS, GFLOP/s", "bitfront's share"], rows)
+
+
 def main() -> None:
     parser = argument_parser(__doc__, ["products", *MODELS, "memory"])
     parser.add_argument("--device", required=True)
@@ -77,7 +92,7 @@ def main() -> None:
     args = parser.parse_args()
     bench = Bench(args)
     if "products" in args.rows:
-        print(run(bench.build / "bench-device", args.device), end="")
+        print_products(bench, args.device)
     # Fails early without a GPU, and leaves the driver's compiler out of the times.
     warm = ["--samples", 5, "--points", 1, "--weight-bits", 4, "--activation-bits", 8]
     if "using opencl" not in search(bench, bench.resnet8, {}, *warm, "--device", args.device).said:

@@ -360,6 +360,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if args.baseline and "resnet18-search" not in args.rows:
+        parser.error("--baseline is for the row resnet18-search; add that row, or leave it out")
     speed = Speed(Bench(args), args.repeats, args.baseline)
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{processor[1] if processor else os.uname().machine}; ONNX Runtime {ort.__version__}")

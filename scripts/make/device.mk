@@ -12,10 +12,14 @@ $(BUILD)/worker/device/device.o: $(BUILD)/generated/device_kernels.inc
 .PHONY: bench-device
 DEVICE ?= auto
 DEVICE_FETCH = $(and $(call rows_want,resnet18 memory),$(BENCH_MISSING),models)
-bench-device: all $(BUILD)/bench-device $(VENV)
+CUBLAS = $(if $(shell command -v nvcc),$(BUILD)/bench-cublas)
+bench-device: all $(BUILD)/bench-device $(CUBLAS) $(VENV)
 	@$(SETUP) bench
 	@$(if $(DEVICE_FETCH),$(MAKE) --no-print-directory $(DEVICE_FETCH))
 	$(PYTHON) scripts/bench/device.py $(BENCH_ARGUMENTS) --device $(DEVICE) --search='$(SEARCH)'
 
 $(BUILD)/bench-device: $(BUILD)/scripts/bench/device.o $(BUILD)/libworker.a $(BUILD)/libcommon.a
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(WORKER_LIBS)
+
+$(BUILD)/bench-cublas: scripts/bench/cublas.cu
+	nvcc -O2 -o $@ $< -lcublas

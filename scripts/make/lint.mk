@@ -13,7 +13,7 @@ lint:
 run-lint: lint-format lint-layout lint-scripts lint-c
 
 lint-format:
-	@clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES) $(wildcard worker/device/kernels/*.cl scripts/bench/*.cu)
 
 lint-layout: $(VENV)
 	$(PYTHON) scripts/check_layout.py

@@ -71,10 +71,11 @@ def test_a_dear_layer_is_rounded_a_width_a_job_from_a_covariance_made_when_neede
     np.save(tmp_path / "data.npy", rng.normal(size=(60, 2304)).astype(np.float32))
     run = tmp_path / "run"
 
-    def search():
-        bitfront("search", model, "--data", tmp_path / "data.npy", "--no-refit", "-o", run)
+    def search(threads=12, run=run):
+        words = ["--data", tmp_path / "data.npy", "--no-refit", "--threads", threads]
+        bitfront("search", model, *words, "-o", run)
         ran = {stage: jobs - reused for stage, jobs, reused in batches(run)}
-        counts = ran["gathering covariances"], ran["rounding weights"]
+        counts = ran.get("gathering covariances"), ran["rounding weights"]
         return counts, (run / "frontier.json").read_bytes()
 
     counts, frontier = search()
@@ -84,6 +85,10 @@ def test_a_dear_layer_is_rounded_a_width_a_job_from_a_covariance_made_when_neede
         first = "SELECT substr(jobs, 1, 32) FROM batches WHERE stage = 'rounding weights'"
         store.execute(f"DELETE FROM results WHERE job = ({first})")
     assert search() == ((1, 1), frontier)
+    # A few threads share one job's loops instead, and either kind of search reuses the other's.
+    assert search(2) == ((None, 0), frontier)
+    assert search(2, tmp_path / "few") == ((None, 1), frontier)
+    assert search(12, tmp_path / "few")[0][1] == 0
 
 
 ON_A_SMALL_DISK = """

@@ -45,7 +45,9 @@ def test_a_run_records_how_much_of_each_job_was_shared(runs):
     assert len(jobs) == len(query(runs[1], "SELECT job FROM results"))
     assert all(0 <= job.span <= job.shared <= job.work for job in jobs)
     shared = {batch.stage for batch in batches if any(job.span < job.shared for job in batch.jobs)}
-    assert shared >= {"rounding weights", "refitting"}
+    assert shared >= {"calibrating", "rounding weights", "refitting"}
+    own = batches[0].coordinator
+    assert 0 < own.span < own.shared < own.work
 
 
 @pytest.fixture
@@ -94,4 +96,9 @@ def test_the_first_bad_photo_is_the_one_named(photo_search, tmp_path):
     ],
 )
 def test_the_replay_gives_schedules_that_can_be_worked_out(jobs, cores, worker_cores, seconds):
-    assert Batch("stage", 0.5, jobs).wall(cores, worker_cores) == pytest.approx(0.5 + seconds)
+    assert Batch("stage", Job(0.5), jobs).wall(cores, worker_cores) == pytest.approx(0.5 + seconds)
+
+
+def test_the_replay_gives_the_coordinator_a_workers_cores():
+    batch = Batch("stage", Job(9, shared=8), [Job(1)])
+    assert (batch.wall(16, 4), batch.wall(16, 1), batch.work()) == pytest.approx((4, 10, 10))

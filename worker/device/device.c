@@ -92,33 +92,47 @@ static bf_status check_arithmetic(const device_list *all, int index, bf_error *e
     return BF_OK;
 }
 
-static bf_status build(bf_device *device, bf_error *err)
+static bf_status build(bf_device *device, const char *dialect, bf_error *err)
 {
     const bf_opencl *cl = device->cl;
     const char *text = (const char *)source;
-    cl_int code;
-    device->context = cl->CreateContext(NULL, 1, &device->id, NULL, NULL, &code);
-    if (code == CL_SUCCESS)
-        device->program =
-            cl->CreateProgramWithSource(device->context, 1, &text, &(size_t){sizeof source}, &code);
+    cl_int code = CL_SUCCESS;
+    if (!device->context)
+        device->context = cl->CreateContext(NULL, 1, &device->id, NULL, NULL, &code);
+    if (device->program)
+        cl->ReleaseProgram(device->program);
+    device->program = code != CL_SUCCESS
+                          ? NULL
+                          : cl->CreateProgramWithSource(device->context, 1, &text,
+                                                        &(size_t){sizeof source}, &code);
     if (code != CL_SUCCESS)
         return BF_FAIL(err, BF_BAD_INPUT, "its driver gave OpenCL error %d", code);
-    /* The kernels need only 1.2. Packed dot products are a feature of 3.0, or on NVIDIA's GPUs an
-     * instruction that the older ones lack. */
-    static const char *const dialects[] = {"CL3.0 -DBF_TRY_PTX", "CL1.2 -DBF_TRY_PTX", "CL1.2"};
-    for (size_t i = 0; i < BF_COUNT(dialects); i++) {
-        char options[128];
-        snprintf(options, sizeof options, "-w -cl-fp32-correctly-rounded-divide-sqrt -cl-std=%s%s",
-                 dialects[i], strcmp(device->info.type, "cpu") == 0 ? " -DBF_ON_CPU" : "");
-        code = cl->BuildProgram(device->program, 1, &device->id, options, NULL, NULL);
-        if (code == CL_SUCCESS)
-            return BF_OK;
-    }
+    char options[128];
+    snprintf(options, sizeof options, "-w -cl-fp32-correctly-rounded-divide-sqrt -cl-std=%s%s",
+             dialect, strcmp(device->info.type, "cpu") == 0 ? " -DBF_ON_CPU" : "");
+    code = cl->BuildProgram(device->program, 1, &device->id, options, NULL, NULL);
+    if (code == CL_SUCCESS)
+        return BF_OK;
     char said[1 << 16] = "";
     cl->GetProgramBuildInfo(device->program, device->id, CL_PROGRAM_BUILD_LOG, sizeof said, said,
                             NULL);
     return BF_FAIL(err, BF_BAD_INPUT, "it cannot build the kernels (OpenCL error %d) %.1000s", code,
                    said);
+}
+
+/* The kernels need only 1.2. Packed dot products are a feature of 3.0, or on NVIDIA's GPUs an
+ * instruction that the older ones lack. A device that fails with them is tried without. */
+static bf_status build_and_probe(bf_device *device, bf_error *err)
+{
+    static const char *const dialects[] = {"CL3.0 -DBF_TRY_PTX", "CL1.2 -DBF_TRY_PTX", "CL1.2"};
+    bf_status status = BF_FAILED;
+    for (size_t i = 0; status != BF_OK && i < BF_COUNT(dialects); i++) {
+        device->broken = false;
+        device->handed_back = 0;
+        if ((status = build(device, dialects[i], err)) == BF_OK)
+            status = bf_device_probe(device, err);
+    }
+    return status;
 }
 
 static void destroy(bf_device *device)
@@ -150,9 +164,7 @@ static bf_status open_at(const device_list *all, int index, int64_t memory, cons
                           .mutex = PTHREAD_MUTEX_INITIALIZER};
     bf_status status = check_arithmetic(all, index, err);
     if (status == BF_OK)
-        status = build(device, err);
-    if (status == BF_OK)
-        status = bf_device_probe(device, err);
+        status = build_and_probe(device, err);
     if (status != BF_OK) {
         bf_error_prefix(err, "%s (%s) cannot give the CPU's results", device->info.id,
                         device->info.name);

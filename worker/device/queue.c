@@ -322,6 +322,14 @@ void bf_device_constant_clear(bf_device_constant *constant)
     constant->buffer = NULL;
 }
 
+void bf_device_evict(bf_device_queue *queue, bf_device_constant *constant)
+{
+    pthread_mutex_lock(&queue->device->mutex);
+    if (constant->holders == 0)
+        bf_device_constant_clear(constant);
+    pthread_mutex_unlock(&queue->device->mutex);
+}
+
 static void release_constants(bf_device_queue *queue, bf_device_keeping keeping)
 {
     int64_t kept_floats = 0;

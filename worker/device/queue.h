@@ -79,6 +79,9 @@ typedef enum { BF_QUANTIZED_WEIGHTS, BF_FLOAT_WEIGHTS, BF_FLOATS_AS_HALVES } bf_
 const bf_device_buffer *bf_device_hold(bf_device_queue *queue, bf_device_constant *constant,
                                        bf_constant_kind kind, bf_span data);
 
+/* Takes it off the device, unless a queue holds it. */
+void bf_device_evict(bf_device_queue *queue, bf_device_constant *constant);
+
 /* For its owner, once no queue holds it. */
 void bf_device_constant_clear(bf_device_constant *constant);
 

@@ -161,3 +161,12 @@ void bf_weight_cache_trim(bf_weight_cache *cache, size_t bytes)
     }
     pthread_mutex_unlock(&cache->mutex);
 }
+
+void bf_weight_cache_evict(bf_weight_cache *cache, bf_device_queue *queue)
+{
+    pthread_mutex_lock(&cache->mutex);
+    for (int i = 0; i < cache->site_count; i++)
+        for (bf_cached_weight *weight = cache->sites[i]; weight; weight = weight->next)
+            bf_device_evict(queue, &weight->on_device);
+    pthread_mutex_unlock(&cache->mutex);
+}

@@ -50,6 +50,9 @@ void bf_weight_cache_release(bf_weight_cache *cache, bf_cached_weight *weight);
 /* Frees weights that nobody holds, the least recently used first, until at most `bytes` remain. */
 void bf_weight_cache_trim(bf_weight_cache *cache, size_t bytes);
 
+/* Takes those that no job is using off the device. */
+void bf_weight_cache_evict(bf_weight_cache *cache, bf_device_queue *queue);
+
 bool bf_weight_key_equal(const bf_weight_key *a, const bf_weight_key *b);
 
 #endif

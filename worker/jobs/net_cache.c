@@ -66,6 +66,16 @@ bf_status bf_net_cache_fetch(bf_net_cache *cache, const bf_net *net, int site,
     return status;
 }
 
+void bf_net_cache_evict_others(bf_net_cache *cache, const bf_cached_net *net,
+                               bf_device_queue *queue)
+{
+    pthread_mutex_lock(&cache->mutex);
+    for (const bf_cached_net *other = cache->nets; other; other = other->next)
+        if (other != net)
+            bf_weight_cache_evict(other->weights, queue);
+    pthread_mutex_unlock(&cache->mutex);
+}
+
 void bf_net_cache_trim(bf_net_cache *cache, const bf_cached_net *net, size_t bytes)
 {
     pthread_mutex_lock(&cache->mutex);

@@ -34,6 +34,11 @@ void bf_net_cache_release(bf_net_cache *cache, bf_cached_net *net);
 bf_status bf_net_cache_fetch(bf_net_cache *cache, const bf_net *net, int site,
                              const bf_blobs *blobs, bf_error *err);
 
+/* Takes all other nets' weights off the device. A thread that has had no job since keeps its net.
+ */
+void bf_net_cache_evict_others(bf_net_cache *cache, const bf_cached_net *net,
+                               bf_device_queue *queue);
+
 /* Leaves at most so many bytes of quantized weights for each of the net's holders. */
 void bf_net_cache_trim(bf_net_cache *cache, const bf_cached_net *net, size_t bytes);
 

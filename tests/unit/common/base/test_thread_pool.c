@@ -103,10 +103,33 @@ START_TEST(a_core_that_falls_idle_joins_a_loop_under_way)
 }
 END_TEST
 
+static bf_status fail_twice(void *later_failed, size_t index, bf_error *err)
+{
+    while (index == 3 && !*(atomic_bool *)later_failed)
+        sched_yield();
+    if (index == 5)
+        *(atomic_bool *)later_failed = true;
+    return index == 3   ? BF_FAIL(err, BF_BAD_INPUT, "third")
+           : index == 5 ? BF_FAIL(err, BF_FAILED, "fifth")
+                        : BF_OK;
+}
+
+START_TEST(the_first_task_to_fail_is_named_even_if_it_ends_last)
+{
+    bf_parallel parallel = bf_parallel_begin(pool);
+    ck_assert_int_eq(
+        bf_parallel_try(&parallel, COUNT, dear, fail_twice, &(atomic_bool){false}, ERR),
+        BF_BAD_INPUT);
+    ck_assert_str_eq(ERR->message, "third");
+    bf_parallel_end(&parallel);
+}
+END_TEST
+
 BF_SUITE(thread_pool)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, every_index_is_visited_once_while_jobs_come_and_go, 1, CORES + 1);
     tcase_add_loop_test(tests, exactly_the_idle_cores_help, 1, CORES + 1);
+    tcase_add_test(tests, the_first_task_to_fail_is_named_even_if_it_ends_last);
     tcase_add_test(tests, a_core_that_falls_idle_joins_a_loop_under_way);
 }
