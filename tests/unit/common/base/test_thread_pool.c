@@ -116,10 +116,10 @@ static bf_status fail_twice(void *later_failed, size_t index, bf_error *err)
 
 START_TEST(the_first_task_to_fail_is_named_even_if_it_ends_last)
 {
+    atomic_bool later_failed = false;
     bf_parallel parallel = bf_parallel_begin(pool);
-    ck_assert_int_eq(
-        bf_parallel_try(&parallel, COUNT, dear, fail_twice, &(atomic_bool){false}, ERR),
-        BF_BAD_INPUT);
+    ck_assert_int_eq(bf_parallel_try(&parallel, COUNT, dear, fail_twice, &later_failed, ERR),
+                     BF_BAD_INPUT);
     ck_assert_str_eq(ERR->message, "third");
     bf_parallel_end(&parallel);
 }

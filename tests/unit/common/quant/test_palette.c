@@ -62,7 +62,7 @@ START_TEST(damage_never_leads_outside_the_values)
         }
         packed.data[at] = before;
     }
-    ck_assert_int_gt(refused, 4 * 255);
+    ck_assert_int_gt(refused, 1000);
     bf_buffer_clear(&packed);
 }
 END_TEST

@@ -325,8 +325,9 @@ static void blank_border(bf_trial *t, const bf_images *in, uint8_t *codes)
     for (size_t i = 0; i < count; i++)
         if ((i + 1) % width < 2 || (i / width + 1) % height < 2)
             memset(codes + i * in->channels, 0, in->channels);
-    if (one_in(t, 3))
-        codes[below(t, count * in->channels)] = 1;
+    const size_t size = count * in->channels;
+    if (size > 0 && one_in(t, 3))
+        codes[below(t, size)] = 1;
 }
 
 /* Sets without a kernel for it, the scalar one among them, multiply the patches. */
