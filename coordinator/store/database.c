@@ -258,6 +258,15 @@ bf_status bf_database_open(const char *folder, bf_store_mode mode, bf_database *
     return BF_OK;
 }
 
+void bf_database_catch_up(const bf_database *database)
+{
+    /* A second connection needs locks. */
+    bf_database second = {.folder = database->folder, .path = database->path};
+    if (!database->lockless && bf_database_connect(&second, SQLITE_OPEN_READWRITE, NULL) == BF_OK)
+        bf_database_execute(&second, "PRAGMA wal_checkpoint(PASSIVE)", NULL);
+    sqlite3_close(second.sqlite);
+}
+
 void bf_database_close(bf_database *database)
 {
     /* Folds the log in, leaving one file that a read-only folder can serve. Should a reader or a

@@ -24,6 +24,10 @@ bf_status bf_database_open(const char *folder, bf_store_mode mode, bf_database *
                            bf_error *err);
 void bf_database_close(bf_database *database);
 
+/* Copies the log into the file as far as it can without waiting, so that closing has less to do.
+ * For any thread. */
+void bf_database_catch_up(const bf_database *database);
+
 /* The steps of opening. SQL has a function checksum(...), over the bytes of all its arguments. */
 bf_status bf_database_connect(bf_database *database, int flags, bf_error *err);
 bf_status bf_database_create_tables(bf_database *database, bf_error *err);

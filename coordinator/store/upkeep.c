@@ -9,6 +9,7 @@
 static void *clean(void *database)
 {
     bf_files_sweep(database, BF_INTERIM_FOLDER, NULL, NULL);
+    bf_database_catch_up(database);
     return NULL;
 }
 

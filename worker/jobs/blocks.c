@@ -3,12 +3,15 @@
 #include <limits.h>
 #include <math.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include "common/base/util.h"
 
 /* Shards are loaded until there is this much to share. With one more, each block can have a lane.
  */
 enum { WAVE_BYTES = 4 << 20, WAVE_BLOCKS = 48, MOST_LANES = 64 };
+
+enum { EAGER_LOOKS = 100, NAP_MICROSECONDS = 30 };
 
 /* In a run. A larger model's shards have too few blocks, and its layers are worth sharing. */
 static const int64_t most_shared_macs = 200000000;
@@ -38,8 +41,13 @@ typedef struct {
 bf_status bf_blocks_begin_turn(const bf_work_block *block)
 {
     const struct bf_turns *own = block->turns;
-    while (own->before && own->before->had <= own->had)
-        sched_yield();
+    /* After a while it sleeps, since the block before may be waiting for this very core. */
+    for (int looks = 0; own->before && own->before->had <= own->had; looks++) {
+        if (looks < EAGER_LOOKS)
+            sched_yield();
+        else
+            usleep(NAP_MICROSECONDS);
+    }
     return *own->status == BF_OK ? BF_OK : BF_FAIL(block->err, BF_STOPPED, "another block failed");
 }
 
