@@ -133,6 +133,14 @@ def test_searches_and_what_their_settings_do(case, tmp_path_factory):
     assert kept.kernels > moved.kernels > 100
 
 
+@pytest.mark.parametrize("units", ["1", "64"])
+def test_each_size_of_tile(case, tmp_path, units):
+    """The more units a device has, the smaller the tiles of its products."""
+    options = config(tmp_path, useGPUOnlyForCalibration=False)
+    env = os.environ | {"POCL_MAX_PTHREAD_COUNT": units}
+    assert usage(on_device(case, tmp_path, *options, env=env)).kernels > 100
+
+
 def test_float16_halves_the_weights_there(case, tmp_path):
     options = [*QUICK, *config(tmp_path, weightDtype="float16", weightMemory={"method": 3})]
     search(case, tmp_path / "cpu", *options)

@@ -58,12 +58,11 @@ void bf_blocks_end_turn(const bf_work_block *block)
 
 static bf_status visit_on(const walk *w, lane *own, bf_work_block *block)
 {
-    bf_work work = *w->work;
-    work.err = block->err;
-    BF_TRY(bf_work_poll(&work));
-    block->engine = own == w->lanes ? work.engine : &own->engine;
+    const bf_work *work = w->work;
+    BF_TRY(bf_work_poll(&(bf_work){work->env, .device = work->device, .err = block->err}));
+    block->engine = own == w->lanes ? work->engine : &own->engine;
     if (!block->engine->scratch)
-        BF_TRY(bf_engine_open_lane(work.engine, block->engine, block->err));
+        BF_TRY(bf_engine_open_lane(work->engine, block->engine, block->err));
     BF_TRY(
         bf_engine_start(block->engine, block->shard, block->first_run, &block->frame, block->err));
     bf_status status = w->visit(w->user, block);
