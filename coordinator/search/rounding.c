@@ -21,6 +21,10 @@ static const double long_job = 1e11;
 /* Of the time that is left. The rest is worth more to the sensitivities and the refit. */
 static const double time_share = 0.4;
 
+/* Rounding a weight without a covariance takes about this many. Such weights make only a few jobs,
+ * since each reads the whole model again, which on few samples takes longer than its products. */
+static const double plain_work = 2400, plain_jobs = 4;
+
 /* A job holds the covariances of all its layers at once. */
 static const double most_covariance_elements = 32e6;
 /* And one weight's codes in all its formats. */
@@ -30,7 +34,7 @@ static const double most_trace_bytes = 768 << 20, most_survey_bytes = 512 << 20;
 /* Work in multiplications, and sizes in elements. */
 typedef struct {
     double forward, gram, widths;
-    double scales; /* of the search over them, where there is no covariance to sweep */
+    double plain; /* weights without a covariance, each counted once for each format */
     double inputs, covariance;
     int uses;
 } cost;
@@ -49,7 +53,7 @@ typedef struct {
     bf_round_request *requests;
     group *groups, *surveys;
     bool *traced; /* for each layer */
-    double trace_bytes, survey_bytes;
+    double trace_bytes, survey_bytes, plain_in_a_job;
     bf_trace trace;
     bf_supply surveying;
     bf_jobs jobs;        /* one for each group */
@@ -76,7 +80,7 @@ static float least_input_scale(const bf_searching *s, int site)
 static cost cost_of(const rounding *r, const bf_round_request *request)
 {
     /* Sweeps over a covariance for each width, each of half its elements. */
-    const double sweeps = 20, plain_rounding = 2400;
+    const double sweeps = 20;
     const bf_searching *s = r->s;
     bf_qweight outline = bf_qweight_outline(s->net, request->site);
     double samples = (double)bf_samples_count(&s->fitting), forward = 0;
@@ -85,8 +89,7 @@ static cost cost_of(const rounding *r, const bf_round_request *request)
     double pairs = bf_fit_compensates(s->net, request->site) ? depth * span : 0;
     cost c = {.widths = bf_formats_count(request->formats) * sweeps * (double)outline.channels *
                         pairs / 2,
-              .scales =
-                  pairs > 0 ? 0 : bf_formats_count(request->formats) * plain_rounding * weights};
+              .plain = pairs > 0 ? 0 : bf_formats_count(request->formats) * weights};
     for (int i = 0; i < s->net->layer_count; i++) {
         const bf_layer *layer = &s->net->layers[i];
         double macs = (double)s->space.products[i].macs * samples;
@@ -153,10 +156,11 @@ static bool afford(double *spent, double elements, double most_bytes)
 }
 
 /* A job that runs the float model takes on layers until their own work outweighs that. */
-static bool has_room(const group *g, const group *next)
+static bool has_room(const rounding *r, const group *g, const group *next)
 {
-    double own = g->cost.gram + g->cost.widths + g->cost.scales,
-           more = next->cost.gram + next->cost.widths + next->cost.scales;
+    double own = g->cost.gram + g->cost.widths, more = next->cost.gram + next->cost.widths;
+    if (g->cost.plain >= r->plain_in_a_job && plain_work * g->cost.plain >= g->cost.forward)
+        return false;
     if (g->traced || next->traced || g->cost.covariance >= most_covariance_elements)
         return false;
     bool short_so_far = g->cost.forward <= long_job;
@@ -228,7 +232,7 @@ static void plan_site(rounding *r, bf_round_request request, group **open)
         return;
     }
     r->requests[r->request_count++] = request;
-    if (!*open || dear || !has_room(*open, &own)) {
+    if (!*open || dear || !has_room(r, *open, &own)) {
         *open = &r->groups[r->group_count++];
         **open = own;
         return;
@@ -237,7 +241,7 @@ static void plan_site(rounding *r, bf_round_request request, group **open)
     (*open)->cost.forward = BF_MAX((*open)->cost.forward, own.cost.forward);
     (*open)->cost.gram += own.cost.gram;
     (*open)->cost.widths += own.cost.widths;
-    (*open)->cost.scales += own.cost.scales;
+    (*open)->cost.plain += own.cost.plain;
     (*open)->cost.covariance += own.cost.covariance;
 }
 
@@ -264,6 +268,10 @@ static bf_status plan_jobs(rounding *r)
     BF_ALLOC(s->arena, r->surveys, s->space.weight_count, s->err);
     BF_ALLOC(s->arena, r->traced, s->net->layer_count, s->err);
     BF_ALLOC(s->arena, r->missing, s->space.weight_count, s->err);
+    for (int site = 0; site < s->space.weight_count; site++) {
+        const bf_round_request request = request_for(s, site);
+        r->plain_in_a_job += cost_of(r, &request).plain / plain_jobs;
+    }
     group *open = NULL;
     for (int site = s->space.weight_count - 1; site >= 0; site--) {
         bf_round_request request = request_for(s, site);
