@@ -19,7 +19,7 @@ static const int64_t most_shared_macs = 200000000;
 struct bf_turns {
     atomic_int had;
     const struct bf_turns *before; /* NULL for a wave's first */
-    const atomic_int *status;
+    const struct walk *walk;
 };
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     bf_engine engine; /* opened when first wanted; the first lane is the job's own instead */
 } lane;
 
-typedef struct {
+typedef struct walk {
     bf_work *work;
     bf_block_visitor *visit;
     void *user;
@@ -37,6 +37,12 @@ typedef struct {
     atomic_int status; /* of the first block to fail */
     lane lanes[MOST_LANES];
 } walk;
+
+/* bf_work_poll, for any thread. */
+static bf_status poll_job(const bf_work *work, bf_error *err)
+{
+    return bf_work_poll(&(bf_work){work->env, .device = work->device, .err = err});
+}
 
 bf_status bf_blocks_begin_turn(const bf_work_block *block)
 {
@@ -48,7 +54,9 @@ bf_status bf_blocks_begin_turn(const bf_work_block *block)
         else
             usleep(NAP_MICROSECONDS);
     }
-    return *own->status == BF_OK ? BF_OK : BF_FAIL(block->err, BF_STOPPED, "another block failed");
+    if (own->walk->status != BF_OK)
+        return BF_FAIL(block->err, BF_STOPPED, "another block failed");
+    return poll_job(own->walk->work, block->err);
 }
 
 void bf_blocks_end_turn(const bf_work_block *block)
@@ -59,7 +67,7 @@ void bf_blocks_end_turn(const bf_work_block *block)
 static bf_status visit_on(const walk *w, lane *own, bf_work_block *block)
 {
     const bf_work *work = w->work;
-    BF_TRY(bf_work_poll(&(bf_work){work->env, .device = work->device, .err = block->err}));
+    BF_TRY(poll_job(work, block->err));
     block->engine = own == w->lanes ? work->engine : &own->engine;
     if (!block->engine->scratch)
         BF_TRY(bf_engine_open_lane(work->engine, block->engine, block->err));
@@ -116,7 +124,7 @@ static bf_status add_shard(walk *w, const bf_hash *hash, bf_arena *arena, size_t
         bf_work_block block = {shard, hash, .first_run = run};
         BF_ALLOC(arena, block.turns, 1, work->err);
         block.turns->before = w->count ? w->blocks[w->count - 1].turns : NULL;
-        block.turns->status = &w->status;
+        block.turns->walk = w;
         BF_APPEND(arena, w->blocks, w->count, block, work->err);
     }
     return BF_OK;

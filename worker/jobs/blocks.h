@@ -31,7 +31,8 @@ bf_status bf_blocks_each(bf_work *work, bf_block_visitor *visit, void *user);
 /* On any threads, where the model is small. Visitors change what they share only in turns. */
 bf_status bf_blocks_share(bf_work *work, bf_block_visitor *visit, void *user);
 
-/* BF_STOPPED if an earlier block has failed. A visitor that fails need not end its turn. */
+/* Fails as bf_work_poll does, or if another block has. A visitor that fails need not end its turn.
+ */
 bf_status bf_blocks_begin_turn(const bf_work_block *block);
 void bf_blocks_end_turn(const bf_work_block *block);
 
