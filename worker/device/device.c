@@ -92,21 +92,22 @@ static bf_status check_arithmetic(const device_list *all, int index, bf_error *e
     return BF_OK;
 }
 
+static bf_status check_driver(cl_int code, bf_error *err)
+{
+    return code == CL_SUCCESS ? BF_OK
+                              : BF_FAIL(err, BF_BAD_INPUT, "its driver gave OpenCL error %d", code);
+}
+
 static bf_status build(bf_device *device, const char *dialect, bf_error *err)
 {
     const bf_opencl *cl = device->cl;
     const char *text = (const char *)source;
-    cl_int code = CL_SUCCESS;
-    if (!device->context)
-        device->context = cl->CreateContext(NULL, 1, &device->id, NULL, NULL, &code);
+    cl_int code;
     if (device->program)
         cl->ReleaseProgram(device->program);
-    device->program = code != CL_SUCCESS
-                          ? NULL
-                          : cl->CreateProgramWithSource(device->context, 1, &text,
-                                                        &(size_t){sizeof source}, &code);
-    if (code != CL_SUCCESS)
-        return BF_FAIL(err, BF_BAD_INPUT, "its driver gave OpenCL error %d", code);
+    device->program =
+        cl->CreateProgramWithSource(device->context, 1, &text, &(size_t){sizeof source}, &code);
+    BF_TRY(check_driver(code, err));
     char options[128];
     snprintf(options, sizeof options, "-w -cl-fp32-correctly-rounded-divide-sqrt -cl-std=%s%s",
              dialect, strcmp(device->info.type, "cpu") == 0 ? " -DBF_ON_CPU" : "");
@@ -125,6 +126,9 @@ static bf_status build(bf_device *device, const char *dialect, bf_error *err)
 static bf_status build_and_probe(bf_device *device, bf_error *err)
 {
     static const char *const dialects[] = {"CL3.0 -DBF_TRY_PTX", "CL1.2 -DBF_TRY_PTX", "CL1.2"};
+    cl_int code;
+    device->context = device->cl->CreateContext(NULL, 1, &device->id, NULL, NULL, &code);
+    BF_TRY(check_driver(code, err));
     bf_status status = BF_FAILED;
     for (size_t i = 0; status != BF_OK && i < BF_COUNT(dialects); i++) {
         device->broken = false;

@@ -103,8 +103,7 @@ static void play_hand(void *user, size_t hand, size_t end)
     }
     if (p->with_lanes)
         bf_engine_close_lane(&lane);
-    if (own->status == BF_OK && p->task == observe && own->moments &&
-        p->wave.end == bf_stash_count(p->all->stash))
+    if (own->status == BF_OK && p->task == observe && p->wave.end == bf_stash_count(p->all->stash))
         bf_moments_close(own->moments);
 }
 
