@@ -29,9 +29,9 @@ static void skip_outputs(product *p, size_t rows, size_t columns)
     p->codes.scales += columns;
 }
 
-static void skip_weights(product *p, size_t elements)
+static const void *weights_at(const product *p, size_t elements)
 {
-    p->b.b = (const char *)p->b.b + elements * (p->coded ? 1 : sizeof(float));
+    return (const char *)p->b.b + elements * (p->coded ? 1 : sizeof(float));
 }
 
 static void multiply_piece(void *user, size_t first, size_t end)
@@ -39,8 +39,9 @@ static void multiply_piece(void *user, size_t first, size_t end)
     product p = *(const product *)user;
     if (p.by_columns) {
         skip_outputs(&p, 0, first);
-        skip_weights(&p, first / BF_PANEL * p.b.panel_stride);
-        p.b.following = p.b.columns - end;
+        if (end < p.b.columns)
+            p.b.next = weights_at(&p, end / BF_PANEL * p.b.panel_stride);
+        p.b.b = weights_at(&p, first / BF_PANEL * p.b.panel_stride);
         p.b.columns = end - first;
     } else {
         skip_outputs(&p, first, 0);
@@ -91,11 +92,11 @@ static void multiply_groups(const bf_layer_product *of, product whole)
     whole.kernels = of->engine->kernels;
     whole.a = of->patches;
     whole.b = (bf_panels){of->weights->data, im2col->columns, whole.a.step_count * step_size,
-                          step_size, 0};
+                          step_size, of->next_weights};
     for (size_t g = 0; g < im2col->groups; g++) {
         product p = whole;
         p.a.a = (const char *)p.a.a + g * im2col->group_stride * (p.coded ? 1 : sizeof(float));
-        skip_weights(&p, g * of->weights->group_size);
+        p.b.b = weights_at(&p, g * of->weights->group_size);
         skip_outputs(&p, 0, g * im2col->columns);
         if (!convolved_3x3(of, &p))
             share(&p, of->engine->parallel);

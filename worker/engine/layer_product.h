@@ -10,7 +10,8 @@ typedef struct {
     const bf_im2col *im2col;
     const bf_packed *weights;
     bf_patches patches;
-    int whole_runs; /* where the patches are all those of so many runs; else 0 */
+    int whole_runs;           /* where the patches are all those of so many runs; else 0 */
+    const void *next_weights; /* of the layer that follows, or NULL */
 } bf_layer_product;
 
 void bf_layer_product_reals(const bf_layer_product *product, bf_float_output out);

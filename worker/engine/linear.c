@@ -4,6 +4,18 @@
 #include "worker/engine/layer_product.h"
 #include "worker/engine/offload.h"
 
+/* Those of the layer that follows in a step or two. This layer has them fetched meanwhile. */
+static const void *next_weights(const bf_stepping *s)
+{
+    enum { NEAR = 3 };
+    const bf_program *program = s->binding->program;
+    for (int i = s->frame->step + 1; i < BF_MIN(s->frame->step + 1 + NEAR, program->step_count);
+         i++)
+        if (program->steps[i].kind == BF_STEP_LINEAR)
+            return s->binding->layers[program->steps[i].index].weights->data;
+    return NULL;
+}
+
 static bf_status run_float(bf_stepping *s, const bf_bound_layer *layer)
 {
     const bf_step *step = s->step;
@@ -18,7 +30,8 @@ static bf_status run_float(bf_stepping *s, const bf_bound_layer *layer)
 
     const int runs = s->frame->runs;
     bf_layer_product_reals(
-        &(bf_layer_product){s->engine, p, layer->weights, bf_im2col_reals(p, padded, runs), runs},
+        &(bf_layer_product){s->engine, p, layer->weights, bf_im2col_reals(p, padded, runs), runs,
+                            next_weights(s)},
         (bf_float_output){data, p->groups * p->columns, layer->bias, false, step->low, step->high});
     return bf_step_quantize(s, step->outputs[0]);
 }
@@ -62,9 +75,10 @@ static bf_status run_integer(bf_stepping *s, const bf_bound_layer *layer, const 
     BF_TRY(bf_step_allocate(s, (sum ? sum : step)->outputs[0], coded, &out.c));
 
     const int runs = s->frame->runs;
-    bf_layer_product_codes(
-        &(bf_layer_product){s->engine, p, layer->weights, bf_im2col_codes(p, padded, runs), runs},
-        out);
+    bf_layer_product_codes(&(bf_layer_product){s->engine, p, layer->weights,
+                                               bf_im2col_codes(p, padded, runs), runs,
+                                               next_weights(s)},
+                           out);
     return coded ? BF_OK : bf_step_quantize(s, step->outputs[0]);
 }
 

@@ -73,8 +73,12 @@ static void find_outputs(const stretch *s, const void *padded)
         offsets[i] = p->row_offsets[s->rows[i]];
     const bool coded = aim->weights->integer;
     bf_layer_product product = {
-        s->engine, p, aim->weights,
-        coded ? bf_im2col_codes(p, padded, 0) : bf_im2col_reals(p, padded, 0), 0};
+        s->engine,
+        p,
+        aim->weights,
+        coded ? bf_im2col_codes(p, padded, 0) : bf_im2col_reals(p, padded, 0),
+        0,
+        NULL};
     product.patches.row_count = s->count;
     product.patches.rows = offsets;
     if (!coded) {

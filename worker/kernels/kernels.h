@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     const void *b;
     size_t columns, panel_stride, step_stride;
-    size_t following; /* further columns, which a later call will want in the cache */
+    const void *next; /* the weights that a later call will want in the cache, or NULL */
 } bf_panels;
 
 /* The input of a 3 x 3 convolution of stride 1, channels last. `height` and `width` are the

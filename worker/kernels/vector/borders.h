@@ -43,7 +43,7 @@ BF_INLINE void region_tile(const int_strip *job, const bf_images *a, const regio
         const size_t end = y * line + r->right * a->channels;
         for (size_t at = y * line + r->left * a->channels; at < end;
              at += BF_QUAD, step += job->b.step_stride) {
-            request(step + ahead, REGION_VECTORS);
+            request(step, ahead, REGION_VECTORS);
             ints weights[REGION_VECTORS];
             UNROLLED (v, REGION_VECTORS)
                 weights[v] = load_weights(&job->b, step, v);

@@ -18,7 +18,7 @@ BF_INLINE void float_tile(const bf_patches *a, const strip *b, const bf_float_ou
     const char *step = b->b;
     const size_t ahead = look_ahead(b, row / rows);
     for (size_t s = 0; s < a->step_count; s++, step += b->step_stride) {
-        request(step + ahead, vectors);
+        request(step, ahead, vectors);
         floats weights[MOST_VECTORS];
         UNROLLED (v, vectors)
             weights[v] = (floats)load_weights(b, step, v);

@@ -26,7 +26,7 @@ BF_INLINE void multiply_tile(const int_strip *job, size_t vectors, size_t row, s
     const char *step = job->b.b;
     const size_t ahead = look_ahead(&job->b, row / rows);
     for (size_t s = 0; s < job->a.step_count; s++, step += job->b.step_stride) {
-        request(step + ahead, vectors);
+        request(step, ahead, vectors);
         ints weights[MOST_VECTORS];
         UNROLLED (v, vectors)
             weights[v] = load_weights(&job->b, step, v);

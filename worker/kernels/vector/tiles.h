@@ -10,7 +10,7 @@ typedef struct {
     const char *b;
     size_t panel_stride, step_stride;
     size_t column, width, vectors;
-    size_t to_next; /* the distance to the next strip, or 0 unless that is as wide */
+    size_t to_next; /* the distance to the weights that are wanted next, or 0; it may wrap around */
 } strip;
 
 BF_INLINE strip strip_at(const bf_panels *b, size_t element_size, size_t column)
@@ -19,15 +19,17 @@ BF_INLINE strip strip_at(const bf_panels *b, size_t element_size, size_t column)
     while (vectors > needed)
         vectors /= 2;
     size_t panel_stride = b->panel_stride * element_size;
-    bool another = left + b->following >= 2 * vectors * LANES;
-    return (strip){.b = (const char *)b->b + column / BF_PANEL * panel_stride +
-                        column % BF_PANEL * 4,
+    const char *own = (const char *)b->b + column / BF_PANEL * panel_stride + column % BF_PANEL * 4;
+    const size_t beyond = b->next ? (uintptr_t)b->next - (uintptr_t)own : 0;
+    return (strip){.b = own,
                    .panel_stride = panel_stride,
                    .step_stride = b->step_stride * element_size,
                    .column = column,
                    .width = BF_MIN(left, vectors * LANES),
                    .vectors = vectors,
-                   .to_next = another ? vectors * LANES / BF_PANEL * panel_stride : 0};
+                   .to_next = left >= 2 * vectors * LANES
+                                  ? vectors * LANES / BF_PANEL * panel_stride
+                                  : beyond};
 }
 
 /* Vector `v` of the step that starts at `step`. */
@@ -43,10 +45,10 @@ BF_INLINE size_t look_ahead(const strip *b, size_t tile)
     return b->to_next ? b->to_next + tile % (MOST_VECTORS * LANES / BF_PANEL) * b->panel_stride : 0;
 }
 
-BF_INLINE void request(const char *address, size_t vectors)
+BF_INLINE void request(const char *from, size_t distance, size_t vectors)
 {
     if (vectors == MOST_VECTORS)
-        __builtin_prefetch(address, 0, 2);
+        __builtin_prefetch((const void *)((uintptr_t)from + distance), 0, 2); // NOLINT(*int-to-ptr)
 }
 
 /* Calls tile(arguments, row, rows) over all rows, with `rows` a constant. */

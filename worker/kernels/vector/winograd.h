@@ -20,31 +20,37 @@ enum {
     POINTS = SIDE * SIDE,
     EXACT_SUMS = 1 << 25,
     HALVES = VECTOR_BYTES / 2,
-    WIDE = 2,                /* vectors of columns in a strip */
-    DEEP = 64 / HALVES,      /* vectors of channels whose weights are transformed together */
-    MOST_TILES = 56,         /* in a block, which shares transformed weights */
-    INPUT_BYTES = 720 << 10, /* of a block, transformed */
-    MOST_CHANNELS = INPUT_BYTES / (POINTS * 2 * TILES_AT_ONCE),
+    WIDE = 2,           /* vectors of columns in a strip */
+    DEEP = 64 / HALVES, /* vectors of channels whose weights are transformed together */
+    MOST_TILES = 56,    /* in a block, which shares transformed weights */
+    MOST_PARCELS = 160 / TILES_AT_ONCE, /* in a block: 720 KiB, and their spare lines */
     /* Each pitch is a cache line more than it needs, so that the points fall in different sets. */
     LINE_VECTORS = 64 / VECTOR_BYTES,
+    INPUT_PITCH = DEEP * TILES_AT_ONCE + LINE_VECTORS,
+    PARCEL = POINTS * INPUT_PITCH, /* the inputs of a group of tiles, in DEEP vectors of channels */
     WEIGHT_PITCH = DEEP * LANES * WIDE + LINE_VECTORS,
     PRODUCT_PITCH = MOST_TILES * WIDE + LINE_VECTORS,
 };
 
-_Static_assert(INPUT_BYTES +
-                       POINTS * VECTOR_BYTES * (WEIGHT_PITCH + PRODUCT_PITCH + LINE_VECTORS) <=
+_Static_assert((MOST_PARCELS * PARCEL + POINTS * (WEIGHT_PITCH + PRODUCT_PITCH)) * VECTOR_BYTES <=
                    BF_SCRATCH_BYTES,
                "a block fits");
 
 typedef struct {
     const bf_images *a;
     size_t count, rows[MOST_TILES]; /* the tiles, and the first output row of each */
-    size_t places;                  /* `count` in whole groups of TILES_AT_ONCE */
-    size_t input_pitch;
-    halves *inputs;  /* [point][DEEP vectors of channels][group][vector][tile] */
-    halves *weights; /* [point][pair of channels][vector of columns] */
-    ints *products;  /* [point][tile][vector of columns] */
+    size_t groups;                  /* of TILES_AT_ONCE */
+    halves *inputs;                 /* [DEEP vectors of channels][group][point][vector][tile] */
+    halves *weights;                /* [point][pair of channels][vector of columns] */
+    ints *products;                 /* [point][tile][vector of columns] */
 } tile_block;
+
+/* At the first point. */
+BF_INLINE halves *inputs_at(const tile_block *block, size_t vector, size_t tile)
+{
+    return block->inputs + (vector / DEEP * block->groups + tile / TILES_AT_ONCE) * PARCEL +
+           vector % DEEP * TILES_AT_ONCE + tile % TILES_AT_ONCE;
+}
 
 BF_INLINE void spread_inputs(const halves x[SIDE], halves *out, size_t pitch)
 {
@@ -58,8 +64,9 @@ BF_INLINE void spread_inputs(const halves x[SIDE], halves *out, size_t pitch)
     out[5 * pitch] = x[5] - x[3] - odd * 2;
 }
 
-BF_INLINE void transform_tile(const uint8_t *from, size_t channels, size_t line, halves *to,
-                              size_t pitch)
+/* Inlined, its 36 addresses would each become a variable of the caller's loops. */
+static __attribute__((noinline)) void transform_tile(const uint8_t *from, size_t channels,
+                                                     size_t line, halves *to)
 {
     halves across[SIDE][SIDE];
     UNROLLED (y, SIDE) {
@@ -69,7 +76,7 @@ BF_INLINE void transform_tile(const uint8_t *from, size_t channels, size_t line,
         spread_inputs(x, &across[0][y], SIDE);
     }
     UNROLLED (i, SIDE)
-        spread_inputs(across[i], to + i * pitch, SIDE * pitch);
+        spread_inputs(across[i], to + i * INPUT_PITCH, (size_t)SIDE * INPUT_PITCH);
 }
 
 /* The last tile of a line overlaps the one before it. */
@@ -83,12 +90,8 @@ static __attribute__((noinline)) void transform_inputs(tile_block *block, size_t
         size_t y = BF_MIN(TILE * i, a.height - TILE), x = BF_MIN(TILE * j, a.width - TILE);
         const uint8_t *from = a.codes + (image * (a.height + 2) + y) * line + x * a.channels;
         block->rows[tile] = (image * a.height + y) * a.width + x;
-        for (size_t v = 0, place = tile % TILES_AT_ONCE; v < vectors; v++) {
-            const size_t start = v - v % DEEP, depth = BF_MIN(vectors - start, DEEP);
-            halves *to = block->inputs + start * block->places + (tile - place) * depth +
-                         v % DEEP * TILES_AT_ONCE + place;
-            transform_tile(from + v * HALVES, a.channels, line, to, block->input_pitch);
-        }
+        for (size_t v = 0; v < vectors; v++)
+            transform_tile(from + v * HALVES, a.channels, line, inputs_at(block, v, tile));
         j = j + 1 < across ? j + 1 : 0;
         i = j ? i : i + 1 < down ? i + 1 : 0;
         image += i == 0 && j == 0;
@@ -125,8 +128,11 @@ transform_weights(const tile_block *block, const strip *shared, size_t start, si
     for (size_t s = 0; s < depth * (HALVES / BF_QUAD); s++, step += b.step_stride) {
         for (size_t k = 0; k < (size_t)2 * WIDE; k++, to++) {
             halves w[9];
-            UNROLLED (i, 9)
+            UNROLLED (i, 9) {
+                __builtin_prefetch(step + i * tap + k % WIDE * LANES / BF_PANEL * b.panel_stride +
+                                   (2 + k / WIDE) * b.step_stride);
                 w[i] = widen_pair(load_weights(&b, step + i * tap, k % WIDE), k / WIDE);
+            }
             UNROLLED (y, SIDE) {
                 halves row[3];
                 UNROLLED (i, 3)
@@ -163,26 +169,27 @@ static __attribute__((noinline)) void multiply_tiles(const tile_block *block, co
                                                      size_t start, size_t depth)
 {
     const size_t vectors = block->a->channels / HALVES, steps = HALVES / BF_QUAD;
-    const char *next = start + depth < vectors ? b->b + (start + depth) * steps * b->step_stride
-                                               : b->b + b->to_next;
+    const size_t ahead =
+        start + depth < vectors ? (start + depth) * steps * b->step_stride : b->to_next;
     for (size_t point = 0; point < POINTS; point++) {
         for (size_t s = point % 4; s < depth * steps; s += 4) {
             UNROLLED (panel, WIDE * LANES / BF_PANEL)
-                __builtin_prefetch(next + panel * b->panel_stride +
-                                       (point / 4 * vectors * steps + s) * b->step_stride,
-                                   0, 2);
+                request(b->b,
+                        ahead + panel * b->panel_stride +
+                            (point / 4 * vectors * steps + s) * b->step_stride,
+                        MOST_VECTORS);
         }
-        const halves *x = block->inputs + point * block->input_pitch + start * block->places;
+        const halves *x = inputs_at(block, start, 0) + point * INPUT_PITCH;
         const halves *w = block->weights + point * WEIGHT_PITCH;
-        for (size_t tile = 0; tile < block->count; tile += TILES_AT_ONCE) {
+        for (size_t tile = 0; tile < block->count; tile += TILES_AT_ONCE, x += PARCEL) {
             ints *products = block->products + point * PRODUCT_PITCH + tile * WIDE;
             const size_t left = block->count - tile;
             if (left == 1)
-                multiply_group(x + tile * depth, w, depth, 1, start > 0, products);
+                multiply_group(x, w, depth, 1, start > 0, products);
             else if (left <= 4)
-                multiply_group(x + tile * depth, w, depth, 4, start > 0, products);
+                multiply_group(x, w, depth, 4, start > 0, products);
             else
-                multiply_group(x + tile * depth, w, depth, TILES_AT_ONCE, start > 0, products);
+                multiply_group(x, w, depth, TILES_AT_ONCE, start > 0, products);
         }
     }
 }
@@ -230,7 +237,8 @@ static void run_tile_block(const tile_block *block, const bf_panels *b, int_stri
     for (size_t column = 0; column < b->columns; column += width) {
         bf_panels narrow = *b;
         narrow.columns = column + width;
-        narrow.following += b->columns - narrow.columns;
+        if (narrow.columns < b->columns)
+            narrow.next = (const char *)b->b + narrow.columns / BF_PANEL * b->panel_stride;
         job->b = strip_at(&narrow, 1, column);
         load_columns(job);
         for (size_t start = 0; start < vectors; start += DEEP) {
@@ -254,23 +262,23 @@ static bool winograd_pays(const bf_images *a, size_t columns, size_t tiles, size
 static bool winograd(const bf_images *a, const bf_panels *b, const bf_int_output *out,
                      double dot_cost, void *scratch)
 {
-    if (a->channels % HALVES || a->channels > MOST_CHANNELS ||
-        b->columns % ((size_t)WIDE * LANES) || a->height < TILE || a->width < TILE ||
-        out->kind == BF_OUTPUT_SUMS || out->largest_sum <= 0 || out->largest_sum >= EXACT_SUMS)
+    const size_t parcels = BF_CEIL_DIV(a->channels / HALVES, DEEP); /* for each group */
+    if (a->channels % HALVES || parcels > MOST_PARCELS || b->columns % ((size_t)WIDE * LANES) ||
+        a->height < TILE || a->width < TILE || out->kind == BF_OUTPUT_SUMS ||
+        out->largest_sum <= 0 || out->largest_sum >= EXACT_SUMS)
         return false;
     const size_t tiles = a->count * BF_CEIL_DIV(a->height, TILE) * BF_CEIL_DIV(a->width, TILE);
-    const size_t fitting = MOST_CHANNELS / a->channels * TILES_AT_ONCE;
+    const size_t fitting = MOST_PARCELS / parcels * TILES_AT_ONCE;
     const size_t blocks = BF_CEIL_DIV(tiles, BF_MIN(fitting, MOST_TILES));
     if (!winograd_pays(a, b->columns, tiles, blocks, dot_cost))
         return false;
     tile_block block = {.a = a, .products = scratch};
-    block.places = BF_ROUND_UP(BF_CEIL_DIV(tiles, blocks), TILES_AT_ONCE);
-    block.input_pitch = block.places * (a->channels / HALVES) + LINE_VECTORS;
+    block.groups = BF_CEIL_DIV(BF_CEIL_DIV(tiles, blocks), TILES_AT_ONCE);
     block.weights = (halves *)block.products + (size_t)POINTS * PRODUCT_PITCH;
     block.inputs = block.weights + (size_t)POINTS * WEIGHT_PITCH;
     int_strip job = start_strips(&(bf_patches){0}, out);
-    for (size_t first = 0; first < tiles; first += block.places) {
-        block.count = BF_MIN(block.places, tiles - first);
+    for (size_t first = 0; first < tiles; first += block.count) {
+        block.count = BF_MIN(block.groups * TILES_AT_ONCE, tiles - first);
         transform_inputs(&block, first);
         run_tile_block(&block, b, &job);
     }
