@@ -20,7 +20,8 @@ FOREIGN_x86_64 = %_neon.c
 FOREIGN_aarch64 = %_avx2.c %_avx512.c
 FOREIGN = $(or $(FOREIGN_$(ARCH)),%_neon.c %_avx2.c %_avx512.c)
 AVX2_FLAGS = -mavx2 -mfma
-AVX512_FLAGS = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mprefer-vector-width=512
+AVX512_FLAGS = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mbmi \
+	-mprefer-vector-width=512
 NEON_FLAGS = -march=armv8.2-a+dotprod
 KERNEL_FLAGS ?= -O3
 

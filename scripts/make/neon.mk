@@ -4,7 +4,7 @@ ARM_CC ?= aarch64-linux-gnu-gcc
 ARM_RUN ?= qemu-aarch64 -cpu max
 ARM_BUILD = $(BUILD)/aarch64
 
-DIGEST_SOURCES = tests/neon/digests.c tests/unit/worker/kernels/trials.c common/base/error.c
+DIGEST_SOURCES = tests/neon/digests.c $(wildcard tests/unit/worker/kernels/*trials.c) common/base/error.c
 ARM_SOURCES = $(DIGEST_SOURCES) $(filter-out $(FOREIGN_aarch64),$(wildcard worker/kernels/*.c))
 ARM_OBJECTS = $(ARM_SOURCES:%.c=$(ARM_BUILD)/%.o)
 

@@ -10,7 +10,7 @@ typedef struct {
     const bf_kernels *kernels;
     bf_patches a;
     bf_panels b;
-    bool coded, by_columns;
+    bool coded, sparse, by_columns;
     bf_float_output reals;
     bf_int_output codes;
 } product;
@@ -49,16 +49,17 @@ static void multiply_piece(void *user, size_t first, size_t end)
         p.a.row_count = end - first;
     }
     if (p.coded)
-        p.kernels->gemm_u8(&p.a, &p.b, &p.codes);
+        (p.sparse ? p.kernels->sparse_u8 : p.kernels->gemm_u8)(&p.a, &p.b, &p.codes);
     else
-        p.kernels->gemm_f32(&p.a, &p.b, &p.reals);
+        (p.sparse ? p.kernels->sparse_f32 : p.kernels->gemm_f32)(&p.a, &p.b, &p.reals);
 }
 
 /* Wide layers go by columns, so that each weight is read once. */
 static void share(product *p, bf_parallel *parallel)
 {
     const size_t rows = p->a.row_count, columns = p->b.columns;
-    bf_loop loop = {columns, STRIP, (double)(rows * p->a.step_count * columns), multiply_piece, p};
+    bf_loop loop = {columns, p->sparse ? BF_SPARSE_COLUMNS : STRIP,
+                    (double)(rows * p->a.step_count * columns), multiply_piece, p};
     p->by_columns = columns >= (size_t)LEAST_STRIPS * STRIP;
     if (!p->by_columns) {
         loop.count = rows;
@@ -98,7 +99,9 @@ static void multiply_groups(const bf_layer_product *of, product whole)
         p.a.a = (const char *)p.a.a + g * im2col->group_stride * (p.coded ? 1 : sizeof(float));
         p.b.b = weights_at(&p, g * of->weights->group_size);
         skip_outputs(&p, 0, g * im2col->columns);
-        if (!convolved_3x3(of, &p))
+        p.sparse = p.kernels->is_sparse && (p.coded || of->weights->finite) &&
+                   p.kernels->is_sparse(&p.a, p.b.columns, p.coded ? &p.codes : NULL);
+        if (p.sparse || !convolved_3x3(of, &p))
             share(&p, of->engine->parallel);
     }
 }

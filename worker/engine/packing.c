@@ -18,9 +18,12 @@ typedef struct {
 } entry;
 
 /* `rows` is [channel][depth]. */
-static bf_status pack_reals(const bf_im2col *p, const float *rows, bf_arena *arena, entry *e,
-                            bf_error *err)
+static bf_status pack_reals(const bf_kernels *kernels, const bf_im2col *p, const float *rows,
+                            bf_arena *arena, entry *e, bf_error *err)
 {
+    bf_extent extent = {0};
+    kernels->extent(p->groups * p->columns * p->depth, rows, &extent);
+    e->packed.finite = extent.nans + extent.infinities == 0;
     size_t panel = p->depthwise ? p->groups : BF_PANEL;
     size_t group_size = p->depthwise ? 1 : BF_ROUND_UP(p->columns, panel) * p->depth;
     size_t count = p->depthwise ? p->groups * p->depth : p->groups * group_size;
@@ -225,7 +228,7 @@ static bf_status fill_float(const bf_packing_task *task, const bf_im2col *p, bf_
         bf_dtype_convert(channels * p->depth, BF_FLOAT, rows, BF_FLOAT16, halves);
         bf_dtype_convert(channels * p->depth, BF_FLOAT16, halves, BF_FLOAT, rows);
     }
-    return pack_reals(p, rows, scratch, e, err);
+    return pack_reals(task->kernels, p, rows, scratch, e, err);
 }
 
 static bf_status cut_into_blocks(bf_qweight *weight, bf_arena *scratch, bf_error *err)
@@ -257,7 +260,7 @@ static bf_status fill_quantized(const bf_packing_task *task, const bf_im2col *p,
     BF_ALLOC(scratch, rows, channels * p->depth, err);
     for (size_t c = 0; c < channels; c++)
         bf_qweight_row(weight, (int64_t)c, rows + c * p->depth);
-    return pack_reals(p, rows, scratch, e, err);
+    return pack_reals(task->kernels, p, rows, scratch, e, err);
 }
 
 static bf_status fill(const bf_packing_task *task, const bf_im2col *p, const bf_blobs *blobs,

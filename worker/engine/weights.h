@@ -8,6 +8,7 @@
 
 /* One linear layer's. The per-channel arrays have the slack that kernels need. */
 typedef struct {
+    bool finite; /* floats: whether all are */
     bool integer;
     const void *data;
     size_t group_size; /* elements of `data` for each group */

@@ -43,6 +43,9 @@ typedef struct {
 
 enum { BF_SCRATCH_BYTES = 3 << 19 };
 
+/* The sparse products gain on whole multiples of so many columns. */
+enum { BF_SPARSE_COLUMNS = 128 };
+
 /* c[i * stride + j] starts as itself if `accumulate`, else as bias[j], or 0 where `bias` is NULL.
  * It takes one fused multiply-add a step, in order, and is then clamped. */
 typedef struct {
@@ -148,6 +151,13 @@ typedef struct {
      * in sets where it always is. `scratch` has BF_SCRATCH_BYTES, aligned to 64. */
     bool (*convolve_3x3)(const bf_images *a, const bf_panels *b, const bf_int_output *out,
                          void *scratch);
+    /* Whether so many of A's steps are zero that the next two are the faster; `codes` is NULL for
+     * floats. They do what gemm_f32 and gemm_u8 would, for any rows and columns of a product that
+     * passed, if B is finite and each panel's steps follow one another. NULL in sets without them.
+     */
+    bool (*is_sparse)(const bf_patches *a, size_t columns, const bf_int_output *codes);
+    void (*sparse_f32)(const bf_patches *a, const bf_panels *b, const bf_float_output *out);
+    void (*sparse_u8)(const bf_patches *a, const bf_panels *b, const bf_int_output *out);
 
     /* Window kernels. A step is a tap, which holds `channels` neighbouring elements, and each
      * channel has an output column of its own. Float weights are [taps][channels]; int8 ones go

@@ -17,7 +17,7 @@ static size_t list_sets(const bf_kernels *sets[MOST_SETS])
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
         if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
             __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-            __builtin_cpu_supports("avx512vnni"))
+            __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("bmi"))
             sets[count++] = &bf_kernels_avx512;
         sets[count++] = &bf_kernels_avx2;
         scalar = &bf_kernels_scalar_fma;

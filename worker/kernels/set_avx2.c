@@ -139,8 +139,24 @@ BF_INLINE ints add_pair_dots(ints sums, ints a, halves b)
     return sum;
 }
 
+BF_INLINE unsigned nonzero_lanes(ints x)
+{
+    return (unsigned)_mm256_movemask_ps((__m256)(x == 0)) ^ 0xff;
+}
+
+BF_INLINE ints add_sparse_dots(ints sums, ints a, ints b)
+{
+    return add_small_dots(sums, a, b);
+}
+
+BF_INLINE double densest_codes(const bf_int_output *out)
+{
+    return out->largest_pair > 0 && out->largest_pair <= INT16_MAX ? 0.5 : 0;
+}
+
 #include "worker/kernels/nibbles_avx2.h"
 #include "worker/kernels/vector/all.h"
+#include "worker/kernels/vector/sparse.h"
 #include "worker/kernels/vector/winograd.h"
 
 /* The shortcut is maddubs, which adds two products in 16 bits, wherever they are sure to fit. */
@@ -244,4 +260,5 @@ static bool convolve_3x3(const bf_images *a, const bf_panels *b, const bf_int_ou
     return winograd(a, b, out, short_run(out) < LEAST_RUN ? 2 : 1.1, scratch);
 }
 
-const bf_kernels bf_kernels_avx2 = {KERNEL_TABLE("avx2"), .convolve_3x3 = convolve_3x3};
+const bf_kernels bf_kernels_avx2 = {KERNEL_TABLE("avx2"), SPARSE_KERNELS,
+                                    .convolve_3x3 = convolve_3x3};

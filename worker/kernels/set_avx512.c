@@ -155,8 +155,26 @@ BF_INLINE ints add_pair_dots(ints sums, ints a, halves b)
     return sums;
 }
 
+BF_INLINE unsigned nonzero_lanes(ints x)
+{
+    return _mm512_test_epi32_mask((__m512i)x, (__m512i)x);
+}
+
+BF_INLINE ints add_sparse_dots(ints sums, ints a, ints b)
+{
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "vm"(b)); /* as in add_dots */
+    return sums;
+}
+
+BF_INLINE double densest_codes(const bf_int_output *out)
+{
+    (void)out;
+    return 0.5;
+}
+
 #include "worker/kernels/vector/all.h"
 #include "worker/kernels/vector/borders.h"
+#include "worker/kernels/vector/sparse.h"
 #include "worker/kernels/vector/winograd.h"
 
 /* The shortcut is for layers of eight columns, which would leave half of each vector empty. Where
@@ -237,4 +255,5 @@ static bool convolve_3x3(const bf_images *a, const bf_panels *b, const bf_int_ou
     return winograd(a, b, out, 1, scratch) || skip_borders(a, b, out, scratch);
 }
 
-const bf_kernels bf_kernels_avx512 = {KERNEL_TABLE("avx512"), .convolve_3x3 = convolve_3x3};
+const bf_kernels bf_kernels_avx512 = {KERNEL_TABLE("avx512"), SPARSE_KERNELS,
+                                      .convolve_3x3 = convolve_3x3};

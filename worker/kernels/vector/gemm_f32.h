@@ -69,13 +69,19 @@ static void float_parts(const bf_patches *a, const strip *b, const bf_float_outp
     } while (first < a->step_count);
 }
 
-static void gemm_f32(const bf_patches *a, const bf_panels *b, const bf_float_output *out)
+static void run_float_strips(const bf_patches *a, const bf_panels *b, const bf_float_output *out,
+                             size_t column, size_t end)
 {
-    for (size_t column = 0; column < b->columns;) {
+    while (column < end) {
         strip columns = strip_at(b, sizeof(float), column);
         float_parts(a, &columns, out);
         column += columns.width;
     }
+}
+
+static void gemm_f32(const bf_patches *a, const bf_panels *b, const bf_float_output *out)
+{
+    run_float_strips(a, b, out, 0, b->columns);
 }
 
 #endif

@@ -218,13 +218,18 @@ BF_INLINE int_strip start_strips(const bf_patches *a, const bf_int_output *out)
     return job;
 }
 
+static void run_int_strips(int_strip *job, const bf_panels *b, size_t column)
+{
+    for (; column < b->columns; column += job->b.width) {
+        job->b = strip_at(b, 1, column);
+        run_int_strip(job);
+    }
+}
+
 static void gemm_u8(const bf_patches *a, const bf_panels *b, const bf_int_output *out)
 {
     int_strip job = start_strips(a, out);
-    for (size_t column = 0; column < b->columns; column += job.b.width) {
-        job.b = strip_at(b, 1, column);
-        run_int_strip(&job);
-    }
+    run_int_strips(&job, b, 0);
 }
 
 #endif

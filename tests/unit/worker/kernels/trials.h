@@ -26,8 +26,16 @@ enum { BF_TRIAL_SEEDS = 200 };
 enum { BF_TRIAL_SEEDS = 1500 };
 #endif
 
-enum { BF_TRIAL_KINDS = 15 };
+enum { BF_TRIAL_KINDS = 17 };
 extern const bf_trial_kind bf_trial_kinds[BF_TRIAL_KINDS];
+
+/* product_trials.c */
+void bf_try_gemm_f32(bf_trial *t);
+void bf_try_gemm_u8(bf_trial *t);
+void bf_try_gemm_groups(bf_trial *t);
+void bf_try_convolve_3x3(bf_trial *t);
+void bf_try_sparse_f32(bf_trial *t);
+void bf_try_sparse_u8(bf_trial *t);
 
 /* All NaNs digest alike. */
 uint64_t bf_trial_run(const bf_trial_kind *kind, const bf_kernels *kernels, uint64_t seed);
