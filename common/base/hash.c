@@ -11,6 +11,12 @@ bf_hash bf_hash_of(bf_span bytes)
     return hash;
 }
 
+bf_hash bf_hash_chain(bf_hash first, bf_hash second)
+{
+    const bf_hash pair[2] = {first, second};
+    return bf_hash_of((bf_span){(const uint8_t *)pair, sizeof pair});
+}
+
 bool bf_hash_equal(const bf_hash *a, const bf_hash *b)
 {
     return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;

@@ -193,11 +193,7 @@ static bf_status put(packer p, bf_span graph, const bf_blobs *blobs, bf_hash *ha
     bf_pack_int(p.out, NET_VERSION);
     bf_pack_bytes(p.out, graph.data, graph.size);
     pack_tables(&p);
-    bf_status status = bf_buffer_check(&bytes, err);
-    if (status == BF_OK)
-        status = blobs->put(blobs->self, bf_buffer_span(&bytes), hash, err);
-    bf_buffer_clear(&bytes);
-    return status;
+    return bf_blobs_put_buffer(blobs, &bytes, hash, err);
 }
 
 bf_status bf_net_save(const bf_net *net, const bf_blobs *blobs, bf_net_hashes *out, bf_error *err)

@@ -58,11 +58,7 @@ bf_status bf_qweight_save(const bf_qweight *weight, const bf_blobs *blobs, bf_ha
         bf_pack_int(&out, weight->biases[i].layer);
         bf_pack_bytes(&out, weight->biases[i].values, (size_t)weight->channels * sizeof(float));
     }
-    bf_status status = bf_buffer_check(&out, err);
-    if (status == BF_OK)
-        status = blobs->put(blobs->self, bf_buffer_span(&out), hash, err);
-    bf_buffer_clear(&out);
-    return status;
+    return bf_blobs_put_buffer(blobs, &out, hash, err);
 }
 
 static bf_status unpack(const bf_net *net, int site, bf_span bytes, bf_arena *arena,

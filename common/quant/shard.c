@@ -25,6 +25,17 @@ static size_t flag_bytes(const bf_net *net, int samples)
     return (size_t)samples * (size_t)net->padding.flag_count;
 }
 
+bf_hash bf_shard_hash_sample(const bf_net *net, const bf_shard *shard, size_t sample)
+{
+    bf_hash hash = {0};
+    for (int i = 0; i < net->graph->input_count; i++) {
+        const size_t size = bf_shard_input_bytes(net, i);
+        const uint8_t *bytes = (const uint8_t *)shard->inputs[i] + sample * size;
+        hash = bf_hash_chain(hash, bf_hash_of((bf_span){bytes, size}));
+    }
+    return hash;
+}
+
 bf_status bf_shard_create(const bf_net *net, int samples, int64_t label_count, bf_arena *arena,
                           bf_shard *out, bf_error *err)
 {

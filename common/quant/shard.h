@@ -2,6 +2,7 @@
 #ifndef BF_SHARD_H
 #define BF_SHARD_H
 
+#include "common/base/hash.h"
 #include "common/quant/net.h"
 
 typedef struct {
@@ -16,6 +17,9 @@ typedef struct {
 /* What one sample takes: in one input, and in all of them. */
 size_t bf_shard_input_bytes(const bf_net *net, int input);
 size_t bf_shard_sample_bytes(const bf_net *net);
+
+/* Of one sample's inputs. Runs on disk depend on it. */
+bf_hash bf_shard_hash_sample(const bf_net *net, const bf_shard *shard, size_t sample);
 
 /* Whatever these allocate is in `arena`. bf_shard_create leaves the samples for the caller to
  * write, each input's one after another, and bf_shard_fill then completes the last run. */

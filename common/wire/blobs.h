@@ -19,6 +19,17 @@ typedef struct {
     bf_parallel *parallel; /* whose helpers may call these too; or NULL */
 } bf_blobs;
 
+/* Puts what the buffer holds, unless it has failed, and clears it either way. */
+static inline bf_status bf_blobs_put_buffer(const bf_blobs *blobs, bf_buffer *bytes, bf_hash *hash,
+                                            bf_error *err)
+{
+    bf_status status = bf_buffer_check(bytes, err);
+    if (status == BF_OK)
+        status = blobs->put(blobs->self, bf_buffer_span(bytes), hash, err);
+    bf_buffer_clear(bytes);
+    return status;
+}
+
 /* An interim blob only carries work from one job to others, and is dropped when the search ends. It
  * starts with a mark that no other blob can: 0xc1 is not MessagePack. */
 #define BF_INTERIM_MARK "\xc1interim"

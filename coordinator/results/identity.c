@@ -11,15 +11,9 @@ enum { SPREAD_SAMPLES = 64, LARGE_SET = 4096 };
 /* Read at a time, and hashed side by side. */
 enum { WAVE_SAMPLES = 64, WAVE_BYTES = 4 << 20 };
 
-static void chain_hash(bf_hash *hash, bf_hash next)
-{
-    bf_hash pair[2] = {*hash, next};
-    *hash = bf_hash_of((bf_span){(const uint8_t *)pair, sizeof pair});
-}
-
 static void chain(bf_hash *hash, const void *data, size_t size)
 {
-    chain_hash(hash, bf_hash_of((bf_span){data, size}));
+    *hash = bf_hash_chain(*hash, bf_hash_of((bf_span){data, size}));
 }
 
 bf_status bf_model_identify(const bf_graph *graph, const bf_hash *file, bf_model_identity *out,
@@ -39,7 +33,7 @@ bf_status bf_model_identify(const bf_graph *graph, const bf_hash *file, bf_model
             if (bf_hash_equal(&hashes[value], &(bf_hash){0}))
                 hashes[value] = bf_hash_of((bf_span){constant->data, bf_tensor_bytes(constant)});
             bf_graph_page_out(graph, constant);
-            chain_hash(&out->constants, hashes[value]);
+            out->constants = bf_hash_chain(out->constants, hashes[value]);
         }
     }
     free(hashes);
@@ -63,10 +57,7 @@ static void hash_sample(void *user, size_t sample, size_t end)
 {
     (void)end;
     wave *w = user;
-    for (int i = 0; i < w->net->graph->input_count; i++) {
-        const size_t size = bf_shard_input_bytes(w->net, i);
-        chain(&w->hashes[sample], (const char *)w->shard.inputs[i] + sample * size, size);
-    }
+    w->hashes[sample] = bf_shard_hash_sample(w->net, &w->shard, sample);
 }
 
 static bf_status hash_wave(bf_data *data, bf_parallel *cores, wave *w, bf_error *err)

@@ -65,12 +65,6 @@ static int ascending(const void *a, const void *b)
     return BF_COMPARE(*(const size_t *)a, *(const size_t *)b);
 }
 
-static bf_hash hash_pair(bf_hash first, bf_hash second)
-{
-    bf_hash pair[2] = {first, second};
-    return bf_hash_of((bf_span){(const uint8_t *)pair, sizeof pair});
-}
-
 static void add_hash(bf_hash *sum, const bf_hash *more)
 {
     for (size_t i = 0; i < sizeof sum->bytes; i++)
@@ -80,12 +74,7 @@ static void add_hash(bf_hash *sum, const bf_hash *more)
 static void add_hashes(const bf_net *net, const bf_shard *shard, bf_hash *sum)
 {
     for (int sample = 0; sample < shard->samples; sample++) {
-        bf_hash own = {0};
-        for (int i = 0; i < net->graph->input_count; i++) {
-            size_t size = bf_shard_input_bytes(net, i);
-            const uint8_t *bytes = (const uint8_t *)shard->inputs[i] + (size_t)sample * size;
-            own = hash_pair(own, bf_hash_of((bf_span){bytes, size}));
-        }
+        const bf_hash own = bf_shard_hash_sample(net, shard, (size_t)sample);
         add_hash(sum, &own);
     }
 }
@@ -94,7 +83,7 @@ bf_hash bf_samples_yardstick(const bf_searching *s)
 {
     bf_hash hash = s->validation_sum;
     for (int i = 0; i < s->net->target_count; i++)
-        hash = hash_pair(hash, (bf_hash){{s->net->targets[i].ignored}});
+        hash = bf_hash_chain(hash, (bf_hash){{s->net->targets[i].ignored}});
     return hash;
 }
 

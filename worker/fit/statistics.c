@@ -104,16 +104,6 @@ static size_t first_line(const survey *v, size_t part)
     return LINES_A_ROW * BF_MIN(part * v->part_rows, v->s->groups * v->s->depth);
 }
 
-static bf_status put_and_clear(const bf_blobs *blobs, bf_buffer *bytes, bf_hash *hash,
-                               bf_error *err)
-{
-    bf_status status = bf_buffer_check(bytes, err);
-    if (status == BF_OK)
-        status = blobs->put(blobs->self, bf_buffer_span(bytes), hash, err);
-    bf_buffer_clear(bytes);
-    return status;
-}
-
 static bf_status save_part(void *user, size_t part, bf_error *err)
 {
     const survey *v = user;
@@ -121,7 +111,7 @@ static bf_status save_part(void *user, size_t part, bf_error *err)
     bf_interim_start(&out);
     for (size_t i = first_line(v, part); i < first_line(v, part + 1); i++)
         bf_buffer_append(&out, line_at(v, i).values, line_at(v, i).bytes);
-    return put_and_clear(v->blobs, &out, &v->parts[part], err);
+    return bf_blobs_put_buffer(v->blobs, &out, &v->parts[part], err);
 }
 
 bf_status bf_statistics_save(const bf_statistics *s, const bf_blobs *blobs, bf_arena *arena,
@@ -139,7 +129,7 @@ bf_status bf_statistics_save(const bf_statistics *s, const bf_blobs *blobs, bf_a
     for (size_t i = 0; i < v.part_count; i++)
         bf_pack_hash(&index, &v.parts[i]);
     bf_hash hash;
-    BF_TRY(put_and_clear(blobs, &index, &hash, err));
+    BF_TRY(bf_blobs_put_buffer(blobs, &index, &hash, err));
     bf_pack_hash(hashes, &hash);
     for (size_t i = 0; i < v.part_count; i++)
         bf_pack_hash(hashes, &v.parts[i]);

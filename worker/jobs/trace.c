@@ -100,9 +100,7 @@ static bf_status store(void *user, size_t layer, bf_error *err)
     track *own = &t->tracks[layer];
     if (!own->wanted || own->stored)
         return BF_OK;
-    BF_TRY(bf_buffer_check(&own->values, err));
-    BF_TRY(blobs->put(blobs->self, bf_buffer_span(&own->values), &own->hash, err));
-    bf_buffer_clear(&own->values);
+    BF_TRY(bf_blobs_put_buffer(blobs, &own->values, &own->hash, err));
     own->stored = true;
     return BF_OK;
 }
