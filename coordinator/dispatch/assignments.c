@@ -3,10 +3,18 @@
 
 enum { MISSED_PINGS = 4 };
 
+static void fail_queue(bf_hub *hub, const bf_task *task, bf_status status, const bf_error *error)
+{
+    bf_queue_fail(task->queue, status, error);
+    pthread_cond_signal(&hub->progress);
+}
+
 void bf_hub_fail(bf_hub *hub, bf_status status, const bf_error *error)
 {
     if (hub->queue)
         bf_queue_fail(hub->queue, status, error);
+    if (hub->foreseen)
+        bf_queue_fail(hub->foreseen, status, error);
     pthread_cond_signal(&hub->progress);
 }
 
@@ -82,20 +90,46 @@ static bool may_take(const bf_hub *hub, const bf_peer *peer)
 }
 
 /* One job a worker in each pass, so that a small batch spreads over the machines. */
-void bf_hub_assign(bf_hub *hub)
+static void deal(bf_hub *hub, bf_queue *queue)
 {
-    for (bool gave = hub->queue != NULL; gave;) {
+    for (bool gave = queue != NULL; gave;) {
         gave = false;
         for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
             if (!may_take(hub, peer))
                 continue;
             bf_taker taker = {peer->id, peer->busy == 0, hub->admitted_count == 1, shuns,
                               &(asker){hub, peer}};
-            bf_task *task = bf_queue_take(hub->queue, taker);
+            bf_task *task = bf_queue_take(queue, taker);
             if (task)
                 send_job(hub, peer, task);
             gave |= task != NULL;
         }
+    }
+}
+
+void bf_hub_assign(bf_hub *hub)
+{
+    deal(hub, hub->queue);
+    /* A job that is tried again may be waiting for a worker to fall idle. */
+    if (!hub->queue || !hub->queue->requeued)
+        deal(hub, hub->foreseen);
+}
+
+void bf_hub_claim_foreseen(bf_hub *hub)
+{
+    for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
+        for (bf_assignment *assignment = peer->assignments;
+             assignment < peer->assignments + peer->threads; assignment++) {
+            bf_task *own =
+                assignment->task ? bf_queue_find(hub->queue, assignment->task->key) : NULL;
+            if (own && !own->done)
+                assignment->task = bf_queue_add_copy(own);
+        }
+    }
+    for (size_t i = 0; hub->foreseen && i < hub->foreseen->count; i++) {
+        bf_task *early = &hub->foreseen->tasks[i], *own = bf_queue_find(hub->queue, early->key);
+        if (own && early->twin == early)
+            bf_queue_take_over(own, early);
     }
 }
 
@@ -104,18 +138,19 @@ void bf_hub_find_stragglers(bf_hub *hub)
     for (bf_peer *peer = hub->peers; peer; peer = peer->next)
         for (bf_assignment *assignment = peer->assignments;
              assignment < peer->assignments + peer->threads; assignment++)
-            if (assignment->task)
-                bf_queue_consider_straggler(hub->queue, assignment->task, peer->id,
+            if (assignment->task && assignment->task->queue == hub->queue)
+                bf_queue_consider_straggler(assignment->task, peer->id,
                                             hub->clock.now - assignment->started_at,
                                             is_silent(hub, peer));
 }
 
-void bf_hub_cancel(bf_hub *hub, const bf_task *task)
+void bf_hub_cancel(bf_hub *hub, const bf_queue *queue, const bf_task *task)
 {
     for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
         for (bf_assignment *assignment = peer->assignments;
              assignment < peer->assignments + peer->threads; assignment++) {
-            if (!assignment->task || (task && assignment->task != task))
+            if (!assignment->task || assignment->task->queue != queue ||
+                (task && assignment->task != task))
                 continue;
             assignment->task = NULL;
             bf_upload_close(&assignment->upload);
@@ -143,7 +178,7 @@ void bf_hub_vacate(bf_hub *hub, bf_peer *peer, bool vanished)
         bf_task *task = assignment->ticket ? free_assignment(peer, assignment) : NULL;
         if (!task)
             continue;
-        bf_queue_give_back(hub->queue, task);
+        bf_queue_give_back(task);
         if (vanished && ++task->losses == BF_LOSS_LIMIT) {
             bf_error error;
             bf_error_format(&error,
@@ -151,7 +186,7 @@ void bf_hub_vacate(bf_hub *hub, bf_peer *peer, bool vanished)
                             "on %s; look for a lack of memory in their logs, and run the same "
                             "command to continue",
                             task->job->name, BF_LOSS_LIMIT, peer->host);
-            bf_hub_fail(hub, BF_FAILED, &error);
+            fail_queue(hub, task, BF_FAILED, &error);
         }
     }
 }
@@ -185,10 +220,10 @@ static void take_failure(bf_hub *hub, bf_peer *peer, bf_task *task, const bf_mes
                     (const char *)done->bytes.data);
     bool of_machine = done->status == BF_FAILED || done->status == BF_STOPPED;
     task->failures += peer->finished > 0 && peer->failures_in_a_row == 0;
-    bf_queue_give_back(hub->queue, task);
+    bf_queue_give_back(task);
     if (peer->local || !of_machine || task->failures == BF_FAILURE_LIMIT)
-        bf_hub_fail(hub, of_machine ? BF_FAILED : done->status, &error);
-    else if (hub->queue->status == BF_OK) /* or else the run itself could not give it a blob */
+        fail_queue(hub, task, of_machine ? BF_FAILED : done->status, &error);
+    else if (task->queue->status == BF_OK) /* or else the run itself could not give it a blob */
         blame_worker(hub, peer, task, &error);
 }
 
@@ -246,9 +281,9 @@ static void take_success(bf_hub *hub, bf_peer *peer, bf_task *task, const bf_mes
     }
     peer->finished++;
     peer->failures_in_a_row = 0;
-    bf_queue_finish(hub->queue, task, done->seconds);
+    bf_queue_finish(task, done->seconds);
     if (task->copies > 0)
-        bf_hub_cancel(hub, task);
+        bf_hub_cancel(hub, task->queue, task);
 }
 
 bool bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done)

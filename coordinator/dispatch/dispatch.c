@@ -27,6 +27,7 @@ struct bf_dispatch {
     bf_error client_error;
 
     int batch_count;
+    bf_arena foreseen; /* holds the hub's queue of those */
 };
 
 /* How far a batch has come, as seen under the mutex. */
@@ -179,6 +180,7 @@ void bf_dispatch_free(bf_dispatch *dispatch)
     bf_hub_stop(&dispatch->hub);
     bf_client_free(dispatch->client);
     bf_socket_end_context(dispatch->hub.context);
+    bf_arena_clear(&dispatch->foreseen);
     free(dispatch);
 }
 
@@ -186,6 +188,7 @@ static void attach(bf_hub *hub, bf_queue *queue, const char *stage)
 {
     pthread_mutex_lock(&hub->mutex);
     hub->queue = queue;
+    bf_hub_claim_foreseen(hub);
     bf_message_copy_name(hub->stage, sizeof hub->stage,
                          (bf_span){(const uint8_t *)stage, strlen(stage)});
     pthread_mutex_unlock(&hub->mutex);
@@ -196,7 +199,7 @@ static void attach(bf_hub *hub, bf_queue *queue, const char *stage)
 static void detach(bf_hub *hub)
 {
     pthread_mutex_lock(&hub->mutex);
-    bf_hub_cancel(hub, NULL);
+    bf_hub_cancel(hub, hub->queue, NULL);
     hub->done = hub->queue->done;
     hub->total = hub->queue->count;
     hub->queue = NULL;
@@ -289,12 +292,16 @@ static bf_status run_batch(bf_dispatch *dispatch, const bf_batch *batch, bf_aren
     bf_queue queue;
     size_t collected = 0;
     BF_TRY(bf_dispatch_poll(dispatch, err));
-    BF_TRY(bf_queue_init(&queue, batch, hub->options.store, arena, err));
-    BF_TRY(trace(dispatch, batch->stage, &queue, err));
-    if (queue.done < queue.count && !is_overdue(batch)) {
-        show_progress(dispatch, batch, queue.done, queue.work_left);
+    BF_TRY(bf_queue_init(&queue, batch->jobs, batch->job_count, hub->options.store, arena, err));
+    if (is_overdue(batch)) {
+        BF_TRY(trace(dispatch, batch->stage, &queue, err));
+    } else {
+        if (queue.done < queue.count)
+            show_progress(dispatch, batch, queue.done, queue.work_left);
         attach(hub, &queue, batch->stage);
-        bf_status status = follow(dispatch, batch, &queue, &collected, err);
+        bf_status status = trace(dispatch, batch->stage, &queue, err);
+        if (status == BF_OK)
+            status = follow(dispatch, batch, &queue, &collected, err);
         detach(hub);
         BF_TRY(status);
         if (queue.status != BF_OK) /* just as the deadline came */
@@ -315,5 +322,40 @@ bf_status bf_dispatch_run(bf_dispatch *dispatch, const bf_batch *batch, bf_error
     bf_arena arena = {0};
     bf_status status = run_batch(dispatch, batch, &arena, err);
     bf_arena_clear(&arena);
+    return status;
+}
+
+static bf_status copy_queue(bf_store *store, const bf_job *jobs, size_t count, bf_arena *arena,
+                            bf_queue **out, bf_error *err)
+{
+    bf_job *copies;
+    BF_ALLOC(arena, copies, count, err);
+    for (size_t i = 0; i < count; i++) {
+        const bf_span spec = jobs[i].spec;
+        copies[i] = (bf_job){bf_arena_printf(arena, "%s", jobs[i].name),
+                             {bf_arena_copy(arena, spec.data, spec.size), spec.size},
+                             jobs[i].work};
+        if (!copies[i].name || !copies[i].spec.data)
+            return BF_NO_MEMORY(err);
+    }
+    BF_ALLOC(arena, *out, 1, err);
+    return bf_queue_init(*out, copies, count, store, arena, err);
+}
+
+bf_status bf_dispatch_foresee(bf_dispatch *dispatch, const bf_job *jobs, size_t count,
+                              bf_error *err)
+{
+    bf_hub *hub = &dispatch->hub;
+    bf_arena earlier = dispatch->foreseen;
+    bf_queue *queue = NULL;
+    dispatch->foreseen = (bf_arena){0};
+    bf_status status =
+        copy_queue(hub->options.store, jobs, count, &dispatch->foreseen, &queue, err);
+    pthread_mutex_lock(&hub->mutex);
+    bf_hub_cancel(hub, hub->foreseen, NULL);
+    hub->foreseen = status == BF_OK ? queue : NULL;
+    pthread_mutex_unlock(&hub->mutex);
+    bf_hub_wake(hub);
+    bf_arena_clear(&earlier);
     return status;
 }

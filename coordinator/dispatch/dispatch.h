@@ -58,6 +58,12 @@ void bf_dispatch_free(bf_dispatch *dispatch);
  * A job's own error ends the batch, with that status and message. */
 bf_status bf_dispatch_run(bf_dispatch *dispatch, const bf_batch *batch, bf_error *err);
 
+/* Names jobs that a later batch will ask for. Threads that nothing else needs run them meanwhile,
+ * between batches too. A failure only ends that, and is for the batch to meet again. The jobs are
+ * copied, and replace any that were foreseen before. */
+bf_status bf_dispatch_foresee(bf_dispatch *dispatch, const bf_job *jobs, size_t count,
+                              bf_error *err);
+
 /* BF_STOPPED once interrupted. For the caller's own long loops. */
 bf_status bf_dispatch_poll(const bf_dispatch *dispatch, bf_error *err);
 

@@ -72,6 +72,7 @@ typedef struct {
     pthread_mutex_t mutex;   /* guards the rest */
     pthread_cond_t progress; /* of the queue */
     bf_queue *queue;         /* NULL between batches */
+    bf_queue *foreseen;      /* for threads that `queue` leaves idle; may be NULL */
     char stage[BF_STAGE_BYTES];
     size_t done, total; /* of the latest batch, once it has ended */
     bf_held_results held;
@@ -112,10 +113,13 @@ void bf_hub_vacate(bf_hub *hub, bf_peer *peer, bool vanished);
 bool bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done);
 void bf_hub_store_results(bf_hub *hub);
 
-/* Cancels the copies of a task, or of every task for NULL. */
-void bf_hub_cancel(bf_hub *hub, const bf_task *task);
+/* Cancels the copies of a queue's task, or of all its tasks for NULL. */
+void bf_hub_cancel(bf_hub *hub, const bf_queue *queue, const bf_task *task);
 
-/* Ends the current batch, if there is one. */
+/* The current batch takes over those of its jobs that were foreseen, as far as they have come. */
+void bf_hub_claim_foreseen(bf_hub *hub);
+
+/* Ends the current batch, if there is one, and the running of foreseen jobs. */
 void bf_hub_fail(bf_hub *hub, bf_status status, const bf_error *error);
 
 /* chunks.c. Both return false if the peer broke the protocol. */

@@ -174,11 +174,11 @@ static void handle_stranger(bf_hub *hub, const bf_route *route, bool local,
         reply(hub, route, BF_MESSAGE_REJOIN, "");
 }
 
-static void note_progress(bf_hub *hub, bf_peer *peer, const bf_message *progress)
+static void note_progress(bf_peer *peer, const bf_message *progress)
 {
     const bf_assignment *assignment = bf_peer_find_assignment(peer, progress->ticket);
     if (assignment && assignment->task)
-        bf_queue_advance(hub->queue, assignment->task, progress->fraction);
+        bf_queue_advance(assignment->task, progress->fraction);
 }
 
 /* False if the message is out of order. Otherwise the peer may be gone afterwards. */
@@ -196,7 +196,7 @@ static bool handle_peer(bf_hub *hub, bf_peer *peer, const bf_message *message)
     case BF_MESSAGE_PUT:
         return peer->admitted && bf_hub_take_chunk(hub, peer, message);
     case BF_MESSAGE_PROGRESS:
-        note_progress(hub, peer, message);
+        note_progress(peer, message);
         return true;
     case BF_MESSAGE_BYE:
         bf_hub_remove(hub, peer, false, "left");

@@ -18,7 +18,7 @@ static int by_key_then_position(const void *left, const void *right)
 
 static bf_status pair_twins(bf_queue *queue, bf_arena *arena, bf_error *err)
 {
-    bf_task **sorted = bf_arena_alloc(arena, queue->count, sizeof(bf_task *));
+    bf_task **sorted = queue->by_key = bf_arena_alloc(arena, queue->count, sizeof(bf_task *));
     if (!sorted)
         return BF_NO_MEMORY(err);
     for (size_t i = 0; i < queue->count; i++)
@@ -32,16 +32,16 @@ static bf_status pair_twins(bf_queue *queue, bf_arena *arena, bf_error *err)
     return BF_OK;
 }
 
-bf_status bf_queue_init(bf_queue *queue, const bf_batch *batch, bf_store *store, bf_arena *arena,
-                        bf_error *err)
+bf_status bf_queue_init(bf_queue *queue, const bf_job *jobs, size_t count, bf_store *store,
+                        bf_arena *arena, bf_error *err)
 {
-    *queue = (bf_queue){.count = batch->job_count};
+    *queue = (bf_queue){.count = count};
     BF_ALLOC(arena, queue->tasks, queue->count, err);
     BF_ALLOC(arena, queue->keys, queue->count, err);
     for (size_t i = 0; i < queue->count; i++) {
-        queue->keys[i] = bf_job_key(batch->jobs[i].spec);
+        queue->keys[i] = bf_job_key(jobs[i].spec);
         bf_task *task = &queue->tasks[i];
-        *task = (bf_task){.job = &batch->jobs[i], .key = &queue->keys[i], .twin = task};
+        *task = (bf_task){.queue = queue, .job = &jobs[i], .key = &queue->keys[i], .twin = task};
     }
     BF_TRY(pair_twins(queue, arena, err));
     for (size_t i = 0; i < queue->count; i++) {
@@ -53,6 +53,17 @@ bf_status bf_queue_init(bf_queue *queue, const bf_batch *batch, bf_store *store,
     }
     queue->done = queue->reused;
     return BF_OK;
+}
+
+static int by_key(const void *key, const void *task)
+{
+    return memcmp(key, (*(bf_task *const *)task)->key, sizeof(bf_hash));
+}
+
+bf_task *bf_queue_find(const bf_queue *queue, const bf_hash *key)
+{
+    bf_task **found = bsearch(key, queue->by_key, queue->count, sizeof(bf_task *), by_key);
+    return found ? (*found)->twin : NULL;
 }
 
 static bool suits(const bf_task *task, bf_taker taker)
@@ -84,10 +95,17 @@ static bool has_fresh(bf_queue *queue)
 {
     for (; queue->fresh < queue->count; queue->fresh++) {
         const bf_task *task = &queue->tasks[queue->fresh];
-        if (task->twin == task && !task->done)
+        if (task->twin == task && !task->done && !task->started)
             return true;
     }
     return false;
+}
+
+bf_task *bf_queue_add_copy(bf_task *task)
+{
+    task->started = true;
+    task->copies++;
+    return task;
 }
 
 bf_task *bf_queue_take(bf_queue *queue, bf_taker taker)
@@ -97,35 +115,51 @@ bf_task *bf_queue_take(bf_queue *queue, bf_taker taker)
     bf_task *task = take_requeued(queue, taker);
     if (!task && has_fresh(queue))
         task = &queue->tasks[queue->fresh++];
-    if (task)
-        task->copies++;
-    return task;
+    return task ? bf_queue_add_copy(task) : NULL;
 }
 
-void bf_queue_advance(bf_queue *queue, bf_task *task, double fraction)
+void bf_queue_advance(bf_task *task, double fraction)
 {
+    bf_queue *queue = task->queue;
     if (fraction <= task->fraction)
         return;
     queue->work_left = BF_MAX(queue->work_left - (fraction - task->fraction) * task->job->work, 0);
     task->fraction = fraction;
 }
 
-void bf_queue_finish(bf_queue *queue, bf_task *task, double seconds)
+static void count_done(bf_task *task)
 {
-    bf_queue_advance(queue, task, 1);
-    task->copies--;
+    bf_queue_advance(task, 1);
     task->done = true;
-    queue->done += task->weight;
-    queue->ran++;
-    queue->ran_seconds += seconds;
+    task->queue->done += task->weight;
+}
+
+void bf_queue_finish(bf_task *task, double seconds)
+{
+    count_done(task);
+    task->copies--;
+    task->queue->ran++;
+    task->queue->ran_seconds += seconds;
+}
+
+void bf_queue_take_over(bf_task *task, bf_task *from)
+{
+    const bool ran = from->done && from->started;
+    if (ran && task->done)
+        task->queue->reused -= task->weight;
+    /* It finished after the store was asked, unless it was storing that failed. */
+    else if (ran && from->queue->status == BF_OK)
+        count_done(task);
+    from->done = true;
+    from->started = false;
 }
 
 /* Keeps the list in job order, which is longest first. */
-static void requeue(bf_queue *queue, bf_task *task)
+static void requeue(bf_task *task)
 {
     if (task->requeued)
         return;
-    bf_task **link = &queue->requeued;
+    bf_task **link = &task->queue->requeued;
     while (*link && *link < task)
         link = &(*link)->next_requeued;
     task->requeued = true;
@@ -133,15 +167,15 @@ static void requeue(bf_queue *queue, bf_task *task)
     *link = task;
 }
 
-void bf_queue_give_back(bf_queue *queue, bf_task *task)
+void bf_queue_give_back(bf_task *task)
 {
     if (--task->copies == 0)
-        requeue(queue, task);
+        requeue(task);
 }
 
-void bf_queue_consider_straggler(bf_queue *queue, bf_task *task, int64_t worker, double seconds,
-                                 bool worker_silent)
+void bf_queue_consider_straggler(bf_task *task, int64_t worker, double seconds, bool worker_silent)
 {
+    bf_queue *queue = task->queue;
     if (task->doubled || has_fresh(queue))
         return;
     bool late = queue->ran > 0 && 2 * queue->done >= queue->count && seconds > LATE_SECONDS &&
@@ -150,7 +184,7 @@ void bf_queue_consider_straggler(bf_queue *queue, bf_task *task, int64_t worker,
         return;
     task->doubled = true;
     task->avoid = worker;
-    requeue(queue, task);
+    requeue(task);
 }
 
 void bf_queue_fail(bf_queue *queue, bf_status status, const bf_error *error)

@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "common/base/clock.h"
 #include "common/base/util.h"
@@ -103,6 +104,23 @@ bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share,
     return BF_OK;
 }
 
+bf_status bf_jobs_foresee(bf_searching *s, const bf_jobs *jobs)
+{
+    if (s->options->deadline > 0)
+        return BF_OK;
+    return bf_dispatch_foresee(s->in->dispatch, jobs->jobs, jobs->count, s->err);
+}
+
+/* What each thread has freed would stay its own, and add to the next stage's peak. In a small
+ * search that matters less than the time to fault it in again. */
+static void return_memory(void)
+{
+    const long small_kilobytes = 96 << 10;
+    struct rusage usage;
+    if (getrusage(RUSAGE_SELF, &usage) != 0 || usage.ru_maxrss > small_kilobytes)
+        malloc_trim(0);
+}
+
 static void watch(void *outlook, double left)
 {
     bf_outlook_advance(outlook, left, bf_clock_now());
@@ -124,13 +142,12 @@ bf_status bf_jobs_run(bf_searching *s, const char *stage, const bf_jobs *jobs, d
             BF_TRY(restock(s, supply, share));
     if (jobs->count == 0)
         return BF_OK;
-    /* What each thread has freed would stay its own, and add to the next stage's peak. */
-    malloc_trim(0);
+    return_memory();
     double work = 0;
     for (size_t i = 0; i < jobs->count; i++)
         work += jobs->jobs[i].work;
     bf_outlook_begin(&s->outlook, work);
     BF_TRY(bf_dispatch_run(s->in->dispatch, &batch, s->err));
-    malloc_trim(0);
+    return_memory();
     return BF_OK;
 }

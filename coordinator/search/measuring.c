@@ -184,9 +184,13 @@ static double count_passes(const measuring *m, int part)
     return passes;
 }
 
-static bf_status add_jobs(measuring *m, const char *stage, const bf_samples *samples,
-                          bf_metric metric, bf_jobs *jobs)
+static bf_status add_jobs(measuring *m, const char *stage, const bf_candidates *list,
+                          const bf_samples *samples, bf_metric metric, bf_jobs *jobs)
 {
+    m->shards = (size_t)samples->shard_count;
+    m->tally_size = bf_tally_size(m->s->net);
+    if (list->count > 0 && samples->shard_count > 0)
+        BF_TRY(partition(m, list, samples));
     for (int part = 0; part < m->part_count; part++) {
         size_t number = jobs->count / m->shards + 1;
         bf_hash points;
@@ -224,11 +228,8 @@ bf_status bf_candidates_measure_lists(bf_searching *s, const char *stage,
     bf_jobs jobs = {0};
     BF_ALLOC(s->arena, all, count, s->err);
     for (int i = 0; i < count; i++) {
-        all[i] = (measuring){
-            .s = s, .shards = (size_t)samples->shard_count, .tally_size = bf_tally_size(s->net)};
-        if (lists[i].count > 0 && samples->shard_count > 0)
-            BF_TRY(partition(&all[i], &lists[i], samples));
-        BF_TRY(add_jobs(&all[i], stage, samples, metric, &jobs));
+        all[i].s = s;
+        BF_TRY(add_jobs(&all[i], stage, &lists[i], samples, metric, &jobs));
     }
     BF_TRY(bf_jobs_run(s, stage, &jobs, share, collect, all));
     for (int i = 0; i < count; i++) {
@@ -238,6 +239,14 @@ bf_status bf_candidates_measure_lists(bf_searching *s, const char *stage,
             score(&all[i], metric);
     }
     return BF_OK;
+}
+
+bf_status bf_candidates_foresee(bf_searching *s, const char *stage, const bf_candidates *list,
+                                const bf_samples *samples, bf_metric metric)
+{
+    bf_jobs jobs = {0};
+    BF_TRY(add_jobs(&(measuring){.s = s}, stage, list, samples, metric, &jobs));
+    return bf_jobs_foresee(s, &jobs);
 }
 
 bf_status bf_candidates_measure(bf_searching *s, const char *stage, const bf_candidates *list,

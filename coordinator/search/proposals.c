@@ -194,3 +194,10 @@ bf_status bf_search_baselines(bf_searching *s, bf_candidates *out)
     }
     return BF_OK;
 }
+
+bf_status bf_search_foresee_baselines(bf_searching *s)
+{
+    bf_candidates list = {0};
+    BF_TRY(bf_search_baselines(s, &list));
+    return bf_candidates_foresee(s, BF_VALIDATING_STAGE, &list, &s->validation, s->options->metric);
+}

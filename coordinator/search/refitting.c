@@ -95,19 +95,36 @@ static double find_targets(const bf_searching *s, bool *layers)
     return bytes;
 }
 
+/* *layers is NULL where each refit should run the float model for itself. */
+static bf_status choose_traced(bf_searching *s, bool **layers)
+{
+    BF_ALLOC(s->arena, *layers, s->net->layer_count, s->err);
+    const double bytes = find_targets(s, *layers);
+    if (bytes == 0 || bytes > most_trace_bytes)
+        *layers = NULL;
+    return BF_OK;
+}
+
+bf_status bf_search_foresee_refit(bf_searching *s)
+{
+    bool *layers;
+    BF_TRY(choose_traced(s, &layers));
+    return layers ? bf_search_foresee_trace(s, BF_TRACE_TARGETS, layers) : BF_OK;
+}
+
 bf_status bf_search_refit(bf_searching *s, bf_candidates *chosen)
 {
     bf_trace targets, *trace = NULL;
     bool *layers;
-    BF_ALLOC(s->arena, layers, s->net->layer_count, s->err);
-    double bytes = find_targets(s, layers);
-    if (bytes > 0 && bytes <= most_trace_bytes) {
+    BF_TRY(choose_traced(s, &layers));
+    if (layers) {
         trace = &targets;
         BF_TRY(bf_search_trace(s, BF_TRACE_TARGETS, layers, 0.5, trace));
         s->cut_short |= !trace->complete;
         if (!trace->complete)
             return BF_OK;
     }
+    BF_TRY(bf_search_foresee_baselines(s));
     BF_TRY(refit_round(s, trace, chosen, false));
     int failed = 0;
     for (int i = 0; i < chosen->count; i++)

@@ -146,7 +146,7 @@ static bf_status validate(bf_searching *s, bf_candidates *lists, int count, doub
         *list = copies;
     }
     bool done[LIST_COUNT];
-    BF_TRY(bf_candidates_measure_lists(s, "validating", lists, count, &s->validation,
+    BF_TRY(bf_candidates_measure_lists(s, BF_VALIDATING_STAGE, lists, count, &s->validation,
                                        s->options->metric, share, done));
     for (int i = 0; i < count; i++)
         if (!done[i])
@@ -216,6 +216,8 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     BF_TRY(start(s));
     BF_TRY(score_float_model(s, &out->float_top1));
     BF_TRY(bf_search_equalise(s));
+    if (!s->options->no_refit)
+        BF_TRY(bf_search_foresee_refit(s));
     BF_TRY(store_portable(s, &out->portable));
     s->outlook.phase = BF_PHASE_CALIBRATION;
     BF_TRY(bf_search_calibrate(s));
@@ -224,6 +226,8 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     BF_TRY(bf_search_limit_accumulators(s));
     BF_TRY(bf_search_size_formats(s));
     BF_TRY(bf_search_check_space(s->net, &s->space, &s->options->budgets, s->err));
+    if (s->options->no_refit)
+        BF_TRY(bf_search_foresee_baselines(s));
     s->outlook.phase = BF_PHASE_SENSITIVITIES;
     BF_TRY(bf_search_weigh_sites(s));
     s->outlook.phase = BF_PHASE_PLANS;

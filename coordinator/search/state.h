@@ -125,6 +125,10 @@ bf_status bf_jobs_run(bf_searching *s, const char *stage, const bf_jobs *jobs, d
                       bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
                       void *user);
 
+/* Has jobs that a later stage is sure to ask for run whenever threads are idle. Under a time limit
+ * it does nothing, since each stage has its own share of the time. */
+bf_status bf_jobs_foresee(bf_searching *s, const bf_jobs *jobs);
+
 /* Runs a supply's jobs. */
 bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share,
                         bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
@@ -166,6 +170,7 @@ typedef struct {
 /* `layers` says which of the net's are wanted. */
 bf_status bf_search_trace(bf_searching *s, bf_trace_kind kind, const bool *layers, double share,
                           bf_trace *out);
+bf_status bf_search_foresee_trace(bf_searching *s, bf_trace_kind kind, const bool *layers);
 
 /* candidates.c */
 bf_status bf_candidate_create(bf_searching *s, const uint8_t *plan, bf_candidate **out);
@@ -203,6 +208,9 @@ bf_status bf_candidates_measure_lists(bf_searching *s, const char *stage,
                                       const bf_candidates *lists, int count,
                                       const bf_samples *samples, bf_metric metric, double share,
                                       bool *done);
+/* As bf_jobs_foresee, for one of those lists. */
+bf_status bf_candidates_foresee(bf_searching *s, const char *stage, const bf_candidates *list,
+                                const bf_samples *samples, bf_metric metric);
 
 /* reuse.c */
 typedef struct {
@@ -215,7 +223,9 @@ typedef struct {
 /* Stores the job's result if other jobs have rounded all its weights in all its formats. */
 bf_status bf_rounding_recall(const bf_searching *s, const bf_rounding_job *job);
 bf_status bf_rounding_remember(const bf_searching *s, const bf_rounding_job *job, bf_span result);
+
 #define BF_EQUALISING_STAGE "equalising channels"
+#define BF_VALIDATING_STAGE "validating"
 
 /* May replace the net. */
 bf_status bf_search_equalise(bf_searching *s);
@@ -245,6 +255,9 @@ bf_status bf_search_weigh_sites(bf_searching *s);
 /* Plans of uniform widths, whatever the budgets. */
 bf_status bf_search_baselines(bf_searching *s, bf_candidates *out);
 
+/* As bf_jobs_foresee, for their validation. */
+bf_status bf_search_foresee_baselines(bf_searching *s);
+
 /* Sets the goals, and lists plans within the budgets with their predicted errors. */
 bf_status bf_search_propose(bf_searching *s, bf_candidates *out);
 
@@ -258,6 +271,9 @@ void bf_search_spare_widest(const bf_searching *s, const bf_candidate *widest,
 
 /* Replaces chosen candidates by their refitted versions where those are better. */
 bf_status bf_search_refit(bf_searching *s, bf_candidates *chosen);
+
+/* As bf_jobs_foresee, for what that needs of the float model. */
+bf_status bf_search_foresee_refit(bf_searching *s);
 
 /* budgets.c: bf_search_check_budgets for a space that the search has changed. */
 bf_status bf_search_check_space(const bf_net *net, const bf_space *space, const bf_usage *budgets,

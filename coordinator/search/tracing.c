@@ -7,7 +7,8 @@ enum { MOST_JOBS = 64 };
 static const double least_job_macs = 2e9;
 
 typedef struct {
-    const bf_trace_request *request;
+    int layer_count;
+    const bool *layers;
     size_t part_count, collected;
     bf_hash *parts; /* [layer][part] */
 } tracing;
@@ -16,15 +17,14 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
 {
     tracing *t = user;
     bf_reader in = {.rest = result};
-    for (int i = 0; i < t->request->layer_count; i++)
-        if (t->request->layers[i])
+    for (int i = 0; i < t->layer_count; i++)
+        if (t->layers[i])
             t->parts[(size_t)i * t->part_count + job] = bf_unpack_hash(&in);
     t->collected++;
     return bf_unpack_end(&in, "a trace", err);
 }
 
-bf_status bf_search_trace(bf_searching *s, bf_trace_kind kind, const bool *layers, double share,
-                          bf_trace *out)
+static bf_status list_jobs(bf_searching *s, bf_trace_kind kind, const bool *layers, bf_jobs *jobs)
 {
     const int shards = s->fitting.shard_count;
     double enough = least_job_macs / ((double)s->macs * s->fitting.sizes[0]);
@@ -33,18 +33,32 @@ bf_status bf_search_trace(bf_searching *s, bf_trace_kind kind, const bool *layer
                                 .layer_count = s->net->layer_count,
                                 .layers = layers,
                                 .all_runs = bf_samples_subject(s, &s->fitting).runs};
-    *out = (bf_trace){.supply.stage = kind == BF_TRACE_INPUTS ? "tracing the layers' inputs"
-                                                              : "tracing the layers' outputs"};
     for (int first = 0; first < shards; first += step) {
         bf_samples samples = bf_samples_slice(&s->fitting, first, BF_MIN(first + step, shards));
         bf_subject subject = bf_samples_subject(s, &samples);
         bf_buffer spec = {0};
         bf_trace_spec(&subject, &request, &spec);
-        BF_TRY(bf_jobs_add(s, &out->supply.jobs, &spec, "tracing from shard %d", first + 1));
-        bf_jobs_weigh(&out->supply.jobs, bf_effort_float(s, bf_samples_count(&samples)));
+        BF_TRY(bf_jobs_add(s, jobs, &spec, "tracing from shard %d", first + 1));
+        bf_jobs_weigh(jobs, bf_effort_float(s, bf_samples_count(&samples)));
         request.first_run += subject.runs;
     }
-    tracing t = {.request = &request, .part_count = out->supply.jobs.count};
+    return BF_OK;
+}
+
+bf_status bf_search_foresee_trace(bf_searching *s, bf_trace_kind kind, const bool *layers)
+{
+    bf_jobs jobs = {0};
+    BF_TRY(list_jobs(s, kind, layers, &jobs));
+    return bf_jobs_foresee(s, &jobs);
+}
+
+bf_status bf_search_trace(bf_searching *s, bf_trace_kind kind, const bool *layers, double share,
+                          bf_trace *out)
+{
+    *out = (bf_trace){.supply.stage = kind == BF_TRACE_INPUTS ? "tracing the layers' inputs"
+                                                              : "tracing the layers' outputs"};
+    BF_TRY(list_jobs(s, kind, layers, &out->supply.jobs));
+    tracing t = {s->net->layer_count, layers, .part_count = out->supply.jobs.count};
     size_t count = (size_t)s->net->layer_count * t.part_count;
     BF_ALLOC(s->arena, t.parts, count, s->err);
     BF_TRY(bf_supply_run(s, &out->supply, share, collect, &t));

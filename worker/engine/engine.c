@@ -37,6 +37,7 @@ void bf_engine_free(bf_engine *engine)
 {
     if (!engine)
         return;
+    bf_engine_close_lanes(engine);
     bf_pool_clear(&engine->pool);
     bf_weights_free(engine->weights);
     bf_program_free(engine->program);
@@ -49,19 +50,46 @@ bool bf_engine_has_lanes(const bf_engine *engine)
     return !engine->device && !engine->program->flows;
 }
 
-bf_status bf_engine_open_lane(const bf_engine *engine, bf_engine *lane, bf_error *err)
+bf_status bf_engine_claim_lane(bf_engine *engine, bf_engine **out, bf_error *err)
 {
+    for (bf_engine *lane = engine; lane; lane = lane->next_lane) {
+        *out = lane;
+        if (!atomic_exchange(&lane->claimed, true))
+            return BF_OK;
+    }
+    bf_engine *lane = malloc(sizeof *lane);
+    void *scratch = aligned_alloc(64, BF_SCRATCH_BYTES);
+    if (!lane || !scratch) {
+        free(lane);
+        free(scratch);
+        return BF_NO_MEMORY(err);
+    }
     *lane = (bf_engine){.kernels = engine->kernels,
                         .program = engine->program,
                         .pages_out = engine->pages_out,
-                        .scratch = aligned_alloc(64, BF_SCRATCH_BYTES)};
-    return lane->scratch ? BF_OK : BF_NO_MEMORY(err);
+                        .scratch = scratch,
+                        .claimed = true};
+    /* At the end, so that the lanes which are still in the cache are claimed first. */
+    for (bf_engine *last = *out, *next = NULL;
+         !atomic_compare_exchange_strong(&last->next_lane, &next, lane); next = NULL)
+        last = next;
+    *out = lane;
+    return BF_OK;
 }
 
-void bf_engine_close_lane(bf_engine *lane)
+void bf_engine_release_lane(bf_engine *lane)
 {
-    bf_pool_clear(&lane->pool);
-    free(lane->scratch);
+    lane->claimed = false;
+}
+
+void bf_engine_close_lanes(bf_engine *engine)
+{
+    for (bf_engine *lane; (lane = engine->next_lane);) {
+        engine->next_lane = lane->next_lane;
+        bf_pool_clear(&lane->pool);
+        free(lane->scratch);
+        free(lane);
+    }
 }
 
 void bf_engine_use(bf_engine *engine, bf_device_queue *device)

@@ -7,7 +7,7 @@
 #include "worker/engine/binding.h"
 #include "worker/engine/frame.h"
 
-typedef struct {
+typedef struct bf_engine {
     const bf_kernels *kernels;
     bf_program *program;
     bf_weights *weights;
@@ -18,6 +18,8 @@ typedef struct {
     bf_device_queue *device;       /* NULL for the CPU */
     struct bf_step_tables *tables; /* on that device */
     bf_device_buffer *passing_weights;
+    atomic_bool claimed;
+    struct bf_engine *_Atomic next_lane;
 } bf_engine;
 
 /* `net` must outlive *out, which the caller owns and frees after all its frames. */
@@ -28,10 +30,12 @@ void bf_engine_free(bf_engine *engine);
 /* Whether other threads can run this engine's steps at the same time, each on a lane. */
 bool bf_engine_has_lanes(const bf_engine *engine);
 
-/* A lane has memory of its own, runs what `engine` has bound, and binds nothing. A frame moves to
- * it, and back before it is closed, by a change of its `pool`. */
-bf_status bf_engine_open_lane(const bf_engine *engine, bf_engine *lane, bf_error *err);
-void bf_engine_close_lane(bf_engine *lane);
+/* A lane has memory of its own, runs what `engine` has bound, and binds nothing. Any thread may
+ * claim one, and gets `engine` itself if no other has. A frame moves to a lane, and back before
+ * that is released, by a change of its `pool`. Lanes keep their memory until they are closed. */
+bf_status bf_engine_claim_lane(bf_engine *engine, bf_engine **out, bf_error *err);
+void bf_engine_release_lane(bf_engine *lane);
+void bf_engine_close_lanes(bf_engine *engine);
 
 /* Steps run on that device from now on, or on the CPU for NULL. Go back to the CPU, with every
  * frame freed, before the queue is settled. */

@@ -7,9 +7,8 @@
 
 #include "common/base/util.h"
 
-/* Shards are loaded until there is this much to share. With one more, each block can have a lane.
- */
-enum { WAVE_BYTES = 4 << 20, WAVE_BLOCKS = 48, MOST_LANES = 64 };
+/* Shards are loaded until there is this much to share. */
+enum { WAVE_BYTES = 4 << 20, WAVE_BLOCKS = 48 };
 
 enum { EAGER_LOOKS = 100, NAP_MICROSECONDS = 30 };
 
@@ -22,11 +21,6 @@ struct bf_turns {
     const struct walk *walk;
 };
 
-typedef struct {
-    atomic_bool busy;
-    bf_engine engine; /* opened when first wanted; the first lane is the job's own instead */
-} lane;
-
 typedef struct walk {
     bf_work *work;
     bf_block_visitor *visit;
@@ -35,7 +29,6 @@ typedef struct walk {
     size_t count;
     bf_work_block *blocks;
     atomic_int status; /* of the first block to fail */
-    lane lanes[MOST_LANES];
 } walk;
 
 /* bf_work_poll, for any thread. */
@@ -64,26 +57,17 @@ void bf_blocks_end_turn(const bf_work_block *block)
     block->turns->had++;
 }
 
-static bf_status visit_on(const walk *w, lane *own, bf_work_block *block)
+static bf_status visit_on_lane(const walk *w, bf_work_block *block)
 {
-    const bf_work *work = w->work;
-    BF_TRY(poll_job(work, block->err));
-    block->engine = own == w->lanes ? work->engine : &own->engine;
-    if (!block->engine->scratch)
-        BF_TRY(bf_engine_open_lane(work->engine, block->engine, block->err));
-    BF_TRY(
-        bf_engine_start(block->engine, block->shard, block->first_run, &block->frame, block->err));
-    bf_status status = w->visit(w->user, block);
+    BF_TRY(poll_job(w->work, block->err));
+    BF_TRY(bf_engine_claim_lane(w->work->engine, &block->engine, block->err));
+    bf_status status =
+        bf_engine_start(block->engine, block->shard, block->first_run, &block->frame, block->err);
+    if (status == BF_OK)
+        status = w->visit(w->user, block);
     bf_frame_free(block->frame);
+    bf_engine_release_lane(block->engine);
     return status;
-}
-
-static lane *claim_lane(walk *w)
-{
-    lane *own = w->lanes;
-    while (atomic_exchange(&own->busy, true))
-        own++;
-    return own;
 }
 
 static void visit_block(void *user, size_t index, size_t end)
@@ -93,11 +77,9 @@ static void visit_block(void *user, size_t index, size_t end)
     bf_work_block *block = &w->blocks[index];
     bf_error error;
     block->err = &error;
-    lane *own = claim_lane(w);
-    bf_status status = w->status == BF_OK ? visit_on(w, own, block) : BF_OK;
+    bf_status status = w->status == BF_OK ? visit_on_lane(w, block) : BF_OK;
     if (status != BF_OK && atomic_compare_exchange_strong(&w->status, &(int){BF_OK}, status))
         bf_error_format(w->work->err, "%s", error.message);
-    own->busy = false;
     block->turns->had = INT_MAX;
 }
 
@@ -141,7 +123,7 @@ static bf_status visit_wave(walk *w, int *next, bf_arena *arena)
         BF_TRY(add_shard(w, &subject->shards[(*next)++], arena, &bytes));
     while (w->shared && *next < subject->shard_count && bytes < WAVE_BYTES &&
            w->count < WAVE_BLOCKS);
-    bf_parallel_for(w->shared && w->count <= MOST_LANES ? w->work->env->parallel : NULL,
+    bf_parallel_for(w->shared ? w->work->env->parallel : NULL,
                     &(bf_loop){w->count, 1, INFINITY, visit_block, w});
     return (bf_status)w->status;
 }
@@ -154,8 +136,6 @@ static bf_status visit_all(walk *w)
         status = visit_wave(w, &next, &arena);
         bf_arena_clear(&arena);
     }
-    for (int i = 1; i < MOST_LANES; i++)
-        bf_engine_close_lane(&w->lanes[i].engine);
     return status;
 }
 

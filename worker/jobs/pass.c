@@ -6,6 +6,8 @@
 #include "worker/fit/weight.h"
 #include "worker/jobs/aim.h"
 
+enum { LARGEST_LANE_BLOCK = 256 << 10 }; /* that a lane keeps, since there may be many lanes */
+
 typedef struct {
     bf_moments *moments;
     bf_status status;
@@ -27,8 +29,7 @@ struct pass {
     bf_wave wave;
     float **traced; /* the targets of each pair of that wave */
     pair_task *task;
-    size_t hands;    /* that the wave's pairs are dealt out to, in turn */
-    bool with_lanes; /* or else on the job's own thread */
+    size_t hands; /* that the wave's pairs are dealt out to, in turn */
 };
 
 static bool is_traced(const pass *p)
@@ -90,9 +91,9 @@ static void play_hand(void *user, size_t hand, size_t end)
     (void)end;
     pass *p = user;
     part *own = &p->parts[hand];
-    bf_engine *home = p->all->work->engine, lane, *engine = p->with_lanes ? &lane : home;
-    if (p->with_lanes)
-        own->status = bf_engine_open_lane(home, &lane, &own->error);
+    bf_engine *home = p->all->work->engine, *engine;
+    if ((own->status = bf_engine_claim_lane(home, &engine, &own->error)) != BF_OK)
+        return;
     for (size_t i = p->wave.first; own->status == BF_OK && i < p->wave.end; i++) {
         const bf_frame_pair *pair = &p->wave.pairs[i];
         if (i % p->hands != hand)
@@ -101,8 +102,9 @@ static void play_hand(void *user, size_t hand, size_t end)
         own->status = p->task(p, engine, pair, own);
         pair->floats->pool = pair->quantized->pool = &home->pool;
     }
-    if (p->with_lanes)
-        bf_engine_close_lane(&lane);
+    if (engine != home)
+        bf_pool_trim(&engine->pool, LARGEST_LANE_BLOCK);
+    bf_engine_release_lane(engine);
     if (own->status == BF_OK && p->task == observe && p->wave.end == bf_stash_count(p->all->stash))
         bf_moments_close(own->moments);
 }
@@ -112,8 +114,7 @@ static bf_status deal(pass *p, pair_task *task, size_t hands)
     const bf_work *work = p->all->work;
     p->task = task;
     p->hands = hands;
-    p->with_lanes = hands > 1 && bf_engine_has_lanes(work->engine);
-    bf_parallel_for(p->with_lanes ? work->env->parallel : NULL,
+    bf_parallel_for(bf_engine_has_lanes(work->engine) ? work->env->parallel : NULL,
                     &(bf_loop){hands, 1, INFINITY, play_hand, p});
     for (const part *own = p->parts; own < p->parts + hands; own++)
         if (own->status != BF_OK)

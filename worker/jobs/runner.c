@@ -114,6 +114,7 @@ static bf_status run(bf_runner *runner, bf_device_queue *device, bf_work *work)
 static void settle(bf_runner *runner, bf_float_weights policy)
 {
     bf_weights_release(runner->engine->weights);
+    bf_engine_close_lanes(runner->engine);
     bf_pool_trim(&runner->engine->pool, LARGEST_KEPT_BLOCK);
     if (policy == BF_DELETE_FLOAT)
         forget_net(runner);

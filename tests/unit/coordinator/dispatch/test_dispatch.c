@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "common/base/clock.h"
 #include "coordinator/dispatch/queue.h"
 #include "tests/unit/folder.h"
@@ -98,23 +100,86 @@ START_TEST(suspects_wait_for_an_idle_worker_and_stragglers_for_another)
 {
     bf_arena arena = {0};
     bf_queue queue;
-    bf_batch batch = batch_of(2);
-    ASSERT_OK(bf_queue_init(&queue, &batch, store, &arena, ERR));
+    ASSERT_OK(bf_queue_init(&queue, jobs, 2, store, &arena, ERR));
     const bf_taker busy = {.id = 1}, idle = {.id = 2, .idle = true};
 
     bf_task *suspect = bf_queue_take(&queue, busy);
     suspect->losses = BF_SUSPECT_LOSSES;
-    bf_queue_give_back(&queue, suspect);
+    bf_queue_give_back(suspect);
     bf_task *slow = bf_queue_take(&queue, busy);
     ck_assert(slow && slow != suspect && !bf_queue_take(&queue, busy));
     ck_assert_ptr_eq(bf_queue_take(&queue, idle), suspect);
-    bf_queue_finish(&queue, suspect, 10);
+    bf_queue_finish(suspect, 10);
 
-    bf_queue_consider_straggler(&queue, slow, busy.id, 15, false);
+    bf_queue_consider_straggler(slow, busy.id, 15, false);
     ck_assert_ptr_null(bf_queue_take(&queue, idle));
-    bf_queue_consider_straggler(&queue, slow, busy.id, 25, false);
+    bf_queue_consider_straggler(slow, busy.id, 25, false);
     ck_assert_ptr_null(bf_queue_take(&queue, busy));
     ck_assert_ptr_eq(bf_queue_take(&queue, idle), slow);
+    bf_arena_clear(&arena);
+}
+END_TEST
+
+static bool is_stored(const bf_job *job)
+{
+    bf_hash key = bf_job_key(job->spec);
+    bool found;
+    ASSERT_OK(bf_store_get_result(store, &key, NULL, &found, ERR));
+    return found;
+}
+
+START_TEST(foreseen_jobs_run_without_a_batch)
+{
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs, JOBS, ERR));
+    for (int i = 0; i < DISTINCT; i++)
+        while (!is_stored(&jobs[i]))
+            usleep(1000);
+    bf_batch batch = batch_of(JOBS);
+    ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
+    ck_assert_uint_eq(collected, JOBS);
+}
+END_TEST
+
+/* Each pause finds them in another state: waiting, running or done. */
+START_TEST(a_batch_takes_over_foreseen_jobs_however_far_they_have_come)
+{
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 10, JOBS - 10, ERR));
+    usleep(100U * (unsigned)(_i * _i));
+    if (_i % 2)
+        ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 5, JOBS - 5, ERR));
+    for (size_t count = 20; count <= JOBS; count += 20) {
+        bf_batch batch = batch_of(count);
+        ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
+        ck_assert_uint_eq(collected, count);
+    }
+}
+END_TEST
+
+START_TEST(a_foreseen_failure_waits_for_the_batch_that_asks)
+{
+    jobs[7] = (bf_job){"the bad one", {(const uint8_t *)"bad", 3}, 1};
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 7, 9, ERR));
+    bf_batch batch = batch_of(7);
+    ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
+    batch = batch_of(JOBS);
+    ASSERT_FAILS(bf_dispatch_run(dispatch, &batch, ERR), BF_FAILED, "the bad one: ");
+}
+END_TEST
+
+START_TEST(a_result_that_comes_after_the_store_was_asked_is_taken_over)
+{
+    bf_arena arena = {0};
+    bf_queue early, batch;
+    const bf_taker taker = {.id = 1};
+    ASSERT_OK(bf_queue_init(&early, jobs, 3, store, &arena, ERR));
+    ASSERT_OK(bf_queue_init(&batch, jobs, 3, store, &arena, ERR));
+    bf_queue_finish(bf_queue_take(&early, taker), 1);
+    bf_queue_add_copy(bf_queue_find(&batch, bf_queue_take(&early, taker)->key));
+    for (int i = 0; i < 3; i++)
+        bf_queue_take_over(&batch.tasks[i], &early.tasks[i]);
+    ck_assert(batch.done == 1 && batch.reused == 0);
+    ck_assert_ptr_eq(bf_queue_take(&batch, taker), &batch.tasks[2]);
+    ck_assert(!bf_queue_take(&batch, taker) && !bf_queue_take(&early, taker));
     bf_arena_clear(&arena);
 }
 END_TEST
@@ -126,4 +191,8 @@ BF_SUITE(dispatch)
     tcase_add_test(tests, past_the_deadline_only_finished_jobs_are_collected);
     tcase_add_test(tests, an_error_or_an_interrupt_ends_only_its_batch);
     tcase_add_test(tests, suspects_wait_for_an_idle_worker_and_stragglers_for_another);
+    tcase_add_test(tests, foreseen_jobs_run_without_a_batch);
+    tcase_add_loop_test(tests, a_batch_takes_over_foreseen_jobs_however_far_they_have_come, 0, 8);
+    tcase_add_test(tests, a_foreseen_failure_waits_for_the_batch_that_asks);
+    tcase_add_test(tests, a_result_that_comes_after_the_store_was_asked_is_taken_over);
 }
