@@ -15,6 +15,8 @@ BF_INLINE void float_tile(const bf_patches *a, const strip *b, const bf_float_ou
             sums[r][v] = start_floats(out, c + r * out->stride + v * LANES, b->column + v * LANES,
                                       lanes_of(v, vectors, b->width));
     }
+    if (out->accumulate)
+        request_sums(c, rows * out->stride, out->stride, rows, vectors);
     const char *step = b->b;
     const size_t ahead = look_ahead(b, row / rows);
     for (size_t s = 0; s < a->step_count; s++, step += b->step_stride) {

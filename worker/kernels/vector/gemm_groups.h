@@ -58,6 +58,8 @@ BF_INLINE void group_tile(const group_strip *job, size_t vectors, bool small, si
         totals[i] = start_floats(&job->out, c + r * job->out.stride + v * LANES,
                                  job->b.column + v * LANES, lanes_of(v, vectors, job->b.width));
     }
+    if (job->out.accumulate)
+        request_sums(c, rows * job->out.stride, job->out.stride, rows, vectors);
     for (size_t group = 0; group * g->steps < job->a.step_count; group++) {
         ints sums[GROUP_ROWS * MOST_VECTORS];
         sum_group(job, vectors, small, group, from, rows, sums);

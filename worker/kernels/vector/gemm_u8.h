@@ -120,6 +120,9 @@ BF_INLINE size_t run_tiles(const int_strip *shared, size_t vectors, size_t rows,
     const int_strip job = *shared; /* which stores to the output cannot be suspected of changing */
     for (; row + rows <= job.a.row_count; row += rows) {
         ints sums[MOST_ROWS * MOST_VECTORS];
+        if (!dense && job.out.kind == BF_OUTPUT_SUMS)
+            request_sums(job.out.c, (row + rows) * job.out.stride + job.b.column, job.out.stride,
+                         rows, vectors);
         multiply_tile(&job, vectors, row, rows, sums);
         write_tile(&job, vectors, row, rows, sums, dense);
     }

@@ -51,6 +51,17 @@ BF_INLINE void request(const char *from, size_t distance, size_t vectors)
         __builtin_prefetch((const void *)((uintptr_t)from + distance), 0, 2); // NOLINT(*int-to-ptr)
 }
 
+/* A large matrix of sums is far from the cache, and a tile's rows are too far apart for the
+ * processor to foresee. Each is four bytes, and `first` counts those. */
+BF_INLINE void request_sums(const void *sums, size_t first, size_t stride, size_t rows,
+                            size_t vectors)
+{
+    UNROLLED (r, rows) {
+        UNROLLED (line, BF_CEIL_DIV(vectors * VECTOR_BYTES, 64))
+            request(sums, 4 * (first + r * stride) + 64 * line, MOST_VECTORS);
+    }
+}
+
 /* Calls tile(arguments, row, rows) over all rows, with `rows` a constant. */
 #define FOR_TILES(row_count, height, tile, ...)                                                    \
     do {                                                                                           \
