@@ -1,10 +1,12 @@
 /* Spreads goals over the frontier, and proposes the plans to measure. */
 #include <math.h>
 
+#include "common/base/clock.h"
 #include "common/base/util.h"
 #include "coordinator/search/state.h"
 
 enum { MOST_ENUMERATED = 4096, PROPOSALS_A_POINT = 4, MOST_CHEAP_PROPOSALS = 400 };
+enum { WAVE_GOALS = 32 };
 
 /* Multiplications a sample, over all plans, that are too few to be worth saving. */
 static const double cheap_macs = 4e8, enumeration_macs = 2e10;
@@ -95,32 +97,80 @@ static bf_status find_span(bf_searching *s, const uint8_t *best, uint8_t *plan, 
     return BF_OK;
 }
 
-static bf_status solve_goals(bf_searching *s, bf_solver *solver, uint8_t *plan, bf_candidates *out)
+/* Goals that are solved side by side. A solve's result does not depend on those before it. */
+typedef struct {
+    bf_searching *s;
+    double deadline;
+    bf_solver *solvers[WAVE_GOALS]; /* each made when first wanted */
+    atomic_bool claimed[WAVE_GOALS];
+    bf_usage goals[WAVE_GOALS];
+    uint8_t *plans; /* one for each goal */
+    bool found[WAVE_GOALS];
+} wave;
+
+static uint8_t *plan_at(const wave *w, size_t goal)
 {
+    return w->plans + goal * (size_t)w->s->space.site_count;
+}
+
+static bf_status solve(wave *w, size_t goal, bf_error *err)
+{
+    int own = 0;
+    while (atomic_exchange(&w->claimed[own], true))
+        own++;
+    bf_solver **solver = &w->solvers[own];
+    bf_status status = *solver ? BF_OK : bf_solver_create(&w->s->space, w->s->costs, solver, err);
+    if (status == BF_OK) {
+        bf_solver_set_deadline(*solver, w->deadline);
+        status = bf_solver_solve(*solver, &w->goals[goal], plan_at(w, goal), NULL, err);
+    }
+    w->claimed[own] = false;
+    return status;
+}
+
+static bf_status try_goal(void *user, size_t goal, bf_error *err)
+{
+    wave *w = user;
+    w->found[goal] = false;
+    BF_TRY(bf_dispatch_poll(w->s->in->dispatch, err));
+    if (w->deadline > 0 && bf_clock_now() >= w->deadline)
+        return BF_OK;
+    const bf_status status = solve(w, goal, err);
+    w->found[goal] = status == BF_OK;
+    return status == BF_INFEASIBLE ? BF_OK : status;
+}
+
+static bf_status keep_plan(const wave *w, size_t goal, bf_candidates *out)
+{
+    bf_searching *s = w->s;
+    BF_APPEND(s->arena, s->goals, s->goal_count, w->goals[goal], s->err);
+    return bf_candidates_add_plan(s, out, plan_at(w, goal));
+}
+
+static bf_status solve_goals(wave *w, bf_candidates *out)
+{
+    bf_searching *s = w->s;
     int points = s->options->points, on_paths = 3 * points;
     int wanted = BF_MAX(PROPOSALS_A_POINT * points,
                         (int)BF_MIN(cheap_macs / (double)s->macs, MOST_CHEAP_PROPOSALS));
     span range;
-    double deadline = bf_search_deadline(s, 0.2);
-    bf_solver_set_deadline(solver, deadline);
-    BF_TRY(bf_solver_solve(solver, &s->options->budgets, plan, NULL, s->err));
-    BF_TRY(bf_candidates_add_plan(s, out, plan));
-    BF_APPEND(s->arena, s->goals, s->goal_count, s->options->budgets, s->err);
-    BF_TRY(find_span(s, out->items[0]->point.formats, plan, &range));
+    w->goals[0] = s->options->budgets;
+    BF_TRY(solve(w, 0, s->err));
+    BF_TRY(keep_plan(w, 0, out));
+    BF_TRY(find_span(s, out->items[0]->point.formats, w->plans, &range));
     /* Small spaces give the same plan for many goals, but are quick to solve. */
     int attempts = BF_MAX(wanted * 3 / 2, BF_MIN(8 * wanted, 20000 / (s->space.site_count + 1)));
-    for (int n = 0; n < attempts && out->count < wanted; n++) {
-        BF_TRY(bf_dispatch_poll(s->in->dispatch, s->err));
-        if (bf_search_is_late(s, deadline))
-            break;
+    for (int n = 0; n < attempts && out->count < wanted;) {
         bf_log_progress(s->in->log, "solving for plans", (size_t)out->count, (size_t)wanted);
-        bf_usage goal = goal_at(&range, n, on_paths);
-        bf_status status = bf_solver_solve(solver, &goal, plan, NULL, s->err);
-        if (status == BF_INFEASIBLE)
-            continue;
-        BF_TRY(status);
-        BF_APPEND(s->arena, s->goals, s->goal_count, goal, s->err);
-        BF_TRY(bf_candidates_add_plan(s, out, plan));
+        const size_t count = (size_t)BF_MIN(BF_MIN(attempts - n, wanted - out->count), WAVE_GOALS);
+        for (size_t i = 0; i < count; i++)
+            w->goals[i] = goal_at(&range, n++, on_paths);
+        BF_TRY(bf_parallel_try(s->in->cores, count, INFINITY, try_goal, w, s->err));
+        for (size_t i = 0; i < count; i++)
+            if (w->found[i])
+                BF_TRY(keep_plan(w, i, out));
+        if (bf_search_is_late(s, w->deadline))
+            break;
     }
     return BF_OK;
 }
@@ -160,14 +210,13 @@ static bf_status enumerate(bf_searching *s, uint8_t *plan, bf_candidates *out)
 
 bf_status bf_search_propose(bf_searching *s, bf_candidates *out)
 {
-    uint8_t *plan;
-    bf_solver *solver;
-    BF_ALLOC(s->arena, plan, s->space.site_count, s->err);
-    BF_TRY(bf_solver_create(&s->space, s->costs, &solver, s->err));
-    bf_status status = solve_goals(s, solver, plan, out);
-    bf_solver_free(solver);
+    wave w = {s, .deadline = bf_search_deadline(s, 0.2)};
+    BF_ALLOC(s->arena, w.plans, (size_t)WAVE_GOALS * (size_t)s->space.site_count, s->err);
+    bf_status status = solve_goals(&w, out);
+    for (int i = 0; i < WAVE_GOALS; i++)
+        bf_solver_free(w.solvers[i]);
     BF_TRY(status);
-    return enumerate(s, plan, out);
+    return enumerate(s, w.plans, out);
 }
 
 /* A site that is not offered the width takes the next wider, or else its widest. */

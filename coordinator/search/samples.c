@@ -101,17 +101,22 @@ typedef struct {
     size_t first, count;
     bf_arena arena;
     bf_shard shards[WAVE_SHARDS];
-    bf_buffer packed[WAVE_SHARDS];
     bf_hash sums[WAVE_SHARDS];
 } wave;
 
-static void pack_shard(void *user, size_t index, size_t end)
+static bf_status store_shard(void *user, size_t index, bf_error *err)
 {
-    (void)end;
     wave *w = user;
+    bf_buffer packed = {0};
     if (w->portion->out == &w->s->validation)
         add_hashes(w->s->net, &w->shards[index], &w->sums[index]);
-    bf_shard_pack(w->s->net, &w->shards[index], &w->packed[index]);
+    bf_shard_pack(w->s->net, &w->shards[index], &packed);
+    bf_status status = bf_buffer_check(&packed, err);
+    if (status == BF_OK)
+        status = bf_store_put_scratch(w->s->in->store, bf_buffer_span(&packed),
+                                      &w->portion->out->shards[w->first + index], err);
+    bf_buffer_clear(&packed);
+    return status;
 }
 
 static bf_status store_wave(wave *w)
@@ -128,13 +133,9 @@ static bf_status store_wave(wave *w)
         BF_TRY(bf_data_read(p->data, s->net, p->indices + at, count, &w->arena,
                             &w->shards[w->count], s->err));
     }
-    bf_parallel_for(s->in->cores, &(bf_loop){w->count, 1, INFINITY, pack_shard, w});
-    for (size_t i = 0; i < w->count; i++) {
+    BF_TRY(bf_parallel_try(s->in->cores, w->count, INFINITY, store_shard, w, s->err));
+    for (size_t i = 0; i < w->count; i++)
         add_hash(&s->validation_sum, &w->sums[i]);
-        BF_TRY(bf_buffer_check(&w->packed[i], s->err));
-        BF_TRY(bf_store_put_scratch(s->in->store, bf_buffer_span(&w->packed[i]),
-                                    &p->out->shards[w->first + i], s->err));
-    }
     return BF_OK;
 }
 
@@ -150,8 +151,6 @@ static bf_status store_portions(bf_searching *s, const portion *portions, size_t
         for (size_t first = 0; first < (size_t)p->out->shard_count;) {
             wave w = {s, p, .first = first};
             bf_status status = store_wave(&w);
-            for (size_t i = 0; i < w.count; i++)
-                bf_buffer_clear(&w.packed[i]);
             bf_arena_clear(&w.arena);
             BF_TRY(status);
             first += w.count;

@@ -6,30 +6,23 @@
 #include "worker/fit/weight.h"
 #include "worker/jobs/aim.h"
 
-enum { LARGEST_LANE_BLOCK = 256 << 10 }; /* that a lane keeps, since there may be many lanes */
-
-typedef struct {
-    bf_moments *moments;
-    bf_status status;
-    bf_error error;
-} part;
+enum { LARGEST_LANE_BLOCK = 2 << 20 }; /* that a lane keeps, since there may be many lanes */
 
 typedef struct pass pass;
-typedef bf_status pair_task(const pass *p, bf_engine *engine, const bf_frame_pair *pair, part *own);
+typedef bf_status pair_task(pass *p, bf_engine *engine, size_t pair, bf_error *err);
 
 struct pass {
     bf_passes *all;
     int step;
     size_t channels, part_count;
     bf_aim aim;
-    bf_picker picker; /* which only counts rows */
-    part parts[BF_MOST_PARTS];
-    bf_moments_options options; /* of each part */
+    bf_picker picker;                 /* which only counts rows */
+    bf_moments *parts[BF_MOST_PARTS]; /* to which the pairs are dealt in turn */
+    bf_moments_options options;       /* of each part */
     bf_rounding codes;
     bf_wave wave;
     float **traced; /* the targets of each pair of that wave */
-    pair_task *task;
-    size_t hands; /* that the wave's pairs are dealt out to, in turn */
+    bool aimed;     /* those have been adjusted already */
 };
 
 static bool is_traced(const pass *p)
@@ -45,80 +38,108 @@ static size_t count_targets(const pass *p, const bf_frame_pair *first, const bf_
     return (end - bf_picker_before(&p->picker, first->first_run)) * p->channels;
 }
 
-static bf_status advance(const pass *p, bf_engine *engine, const bf_frame_pair *pair, part *own)
+static bf_status advance(const pass *p, bf_engine *engine, const bf_frame_pair *pair, bf_error *err)
 {
     if (!is_traced(p))
-        BF_TRY(bf_engine_run(engine, &p->all->floats, pair->floats, p->step, &own->error));
-    return bf_engine_run(engine, &p->all->quantized, pair->quantized, p->step, &own->error);
+        BF_TRY(bf_engine_run(engine, &p->all->floats, pair->floats, p->step, err));
+    return bf_engine_run(engine, &p->all->quantized, pair->quantized, p->step, err);
 }
 
-static bf_status add_rows(const pass *p, bf_engine *engine, const bf_frame_pair *pair, part *own,
-                          bf_block *held[2])
+/* Completes the targets of the picked rows, and holds the layer's padded input in held[0]. */
+static bf_status find_targets(const pass *p, size_t index, bf_targets *t, bf_block *held[2],
+                              bf_error *err)
 {
-    const int runs = pair->quantized->runs;
-    bf_moments_seek(own->moments, pair->first_run);
-    bf_targets t = {engine, p->step, bf_moments_pick(own->moments, runs), NULL};
-    if (is_traced(p)) {
-        t.values = p->traced[pair - p->wave.pairs];
-    } else {
-        size_t most = p->picker.run_rows * p->channels * (size_t)runs;
-        if (!(held[0] = bf_pool_take(&engine->pool, most * sizeof(float))))
-            return BF_NO_MEMORY(&own->error);
-        t.values = (float *)held[0]->data;
-        BF_TRY(bf_targets_run(&t, &p->all->floats, pair->floats, &own->error));
-        BF_TRY(bf_targets_set(&t, pair->floats, &own->error));
+    const bf_frame_pair *pair = &p->wave.pairs[index];
+    t->values = p->traced[index];
+    if (!is_traced(p)) {
+        size_t most = p->picker.run_rows * p->channels * (size_t)pair->quantized->runs;
+        if (!(held[1] = bf_pool_take(&t->engine->pool, most * sizeof(float))))
+            return BF_NO_MEMORY(err);
+        t->values = (float *)held[1]->data;
+        BF_TRY(bf_targets_run(t, &p->all->floats, pair->floats, err));
+        BF_TRY(bf_targets_set(t, pair->floats, err));
     }
-    BF_TRY(bf_engine_pad(engine, &p->all->quantized, pair->quantized, &held[1], &own->error));
-    BF_TRY(bf_aim_adjust(&p->aim, &t, pair->quantized, held[1]->data, &own->error));
-    bf_moments_add(own->moments, held[1]->data, t.values);
-    return BF_OK;
+    BF_TRY(bf_engine_pad(t->engine, &p->all->quantized, pair->quantized, &held[0], err));
+    return p->aimed ? BF_OK : bf_aim_adjust(&p->aim, t, pair->quantized, held[0]->data, err);
 }
 
-static bf_status observe(const pass *p, bf_engine *engine, const bf_frame_pair *pair, part *own)
+/* All that can be done for a pair without its part. */
+static bf_status prepare(pass *p, bf_engine *engine, size_t index, bf_error *err)
 {
-    bf_block *held[2] = {NULL};
-    if (!own->moments)
-        BF_TRY(bf_moments_create(&p->options, engine->kernels, &own->moments, &own->error));
-    BF_TRY(advance(p, engine, pair, own));
-    bf_status status = add_rows(p, engine, pair, own, held);
+    const bf_frame_pair *pair = &p->wave.pairs[index];
+    const int runs = pair->quantized->runs;
+    BF_TRY(advance(p, engine, pair, err));
+    if (!is_traced(p))
+        return BF_OK;
+    bf_picker picker = p->picker;
+    bf_block *held[2] = {
+        NULL, bf_pool_take(&engine->pool, picker.run_rows * (size_t)runs * sizeof *picker.rows)};
+    if (!held[1])
+        return BF_NO_MEMORY(err);
+    picker.rows = (uint32_t *)held[1]->data;
+    picker.run = pair->first_run;
+    bf_picker_advance(&picker, runs);
+    bf_status status =
+        find_targets(p, index, &(bf_targets){engine, p->step, &picker, NULL}, held, err);
     for (int i = 0; i < 2; i++)
         bf_pool_release(&engine->pool, held[i]);
     return status;
 }
 
-static void play_hand(void *user, size_t hand, size_t end)
+static bf_status observe(pass *p, bf_engine *engine, size_t index, bf_error *err)
 {
-    (void)end;
-    pass *p = user;
-    part *own = &p->parts[hand];
-    bf_engine *home = p->all->work->engine, *engine;
-    if ((own->status = bf_engine_claim_lane(home, &engine, &own->error)) != BF_OK)
-        return;
-    for (size_t i = p->wave.first; own->status == BF_OK && i < p->wave.end; i++) {
-        const bf_frame_pair *pair = &p->wave.pairs[i];
-        if (i % p->hands != hand)
-            continue;
-        pair->floats->pool = pair->quantized->pool = &engine->pool;
-        own->status = p->task(p, engine, pair, own);
-        pair->floats->pool = pair->quantized->pool = &home->pool;
-    }
-    if (engine != home)
-        bf_pool_trim(&engine->pool, LARGEST_LANE_BLOCK);
-    bf_engine_release_lane(engine);
-    if (own->status == BF_OK && p->task == observe && p->wave.end == bf_stash_count(p->all->stash))
-        bf_moments_close(own->moments);
+    const bf_frame_pair *pair = &p->wave.pairs[index];
+    bf_moments **part = &p->parts[index % p->part_count];
+    if (!*part)
+        BF_TRY(bf_moments_create(&p->options, engine->kernels, part, err));
+    BF_TRY(advance(p, engine, pair, err));
+    bf_moments_seek(*part, pair->first_run);
+    bf_targets t = {engine, p->step, bf_moments_pick(*part, pair->quantized->runs), NULL};
+    bf_block *held[2] = {NULL};
+    bf_status status = find_targets(p, index, &t, held, err);
+    if (status == BF_OK)
+        bf_moments_add(*part, held[0]->data, t.values);
+    for (int i = 0; i < 2; i++)
+        bf_pool_release(&engine->pool, held[i]);
+    return status;
 }
 
-static bf_status deal(pass *p, pair_task *task, size_t hands)
+static bf_status on_a_lane(pass *p, pair_task *task, size_t index, bf_error *err)
+{
+    const bf_frame_pair *pair = &p->wave.pairs[index];
+    bf_engine *home = p->all->work->engine, *lane;
+    BF_TRY(bf_engine_claim_lane(home, &lane, err));
+    pair->floats->pool = pair->quantized->pool = &lane->pool;
+    bf_status status = task(p, lane, index, err);
+    pair->floats->pool = pair->quantized->pool = &home->pool;
+    if (lane != home)
+        bf_pool_trim(&lane->pool, LARGEST_LANE_BLOCK);
+    bf_engine_release_lane(lane);
+    return status;
+}
+
+static bf_status prepare_pair(void *user, size_t number, bf_error *err)
+{
+    pass *p = user;
+    return on_a_lane(p, prepare, p->wave.first + number, err);
+}
+
+static bf_status fill_part(void *user, size_t part, bf_error *err)
+{
+    pass *p = user;
+    for (size_t i = p->wave.first; i < p->wave.end; i++)
+        if (i % p->part_count == part)
+            BF_TRY(on_a_lane(p, observe, i, err));
+    if (p->wave.end == bf_stash_count(p->all->stash))
+        bf_moments_close(p->parts[part]);
+    return BF_OK;
+}
+
+static bf_status share(pass *p, size_t count, bf_status (*task)(void *, size_t, bf_error *))
 {
     const bf_work *work = p->all->work;
-    p->task = task;
-    p->hands = hands;
-    bf_parallel_for(bf_engine_has_lanes(work->engine) ? work->env->parallel : NULL,
-                    &(bf_loop){hands, 1, INFINITY, play_hand, p});
-    for (const part *own = p->parts; own < p->parts + hands; own++)
-        if (own->status != BF_OK)
-            return BF_FAIL(work->err, own->status, "%s", own->error.message);
+    bf_parallel *parallel = bf_engine_has_lanes(work->engine) ? work->env->parallel : NULL;
+    BF_TRY(bf_parallel_try(parallel, count, INFINITY, task, p, work->err));
     return bf_work_poll(work);
 }
 
@@ -133,10 +154,16 @@ static bf_status visit(void *user, const bf_wave *wave)
     for (size_t i = wave->first; is_traced(p) && i < wave->end; i++)
         BF_TRY(bf_playback_take(&p->all->targets, count_targets(p, &pairs[i], &pairs[i]),
                                 &p->traced[i]));
-    /* A few large blocks are better helped within their products. */
-    if (p->part_count < BF_MOST_PARTS && wave->end - wave->first >= BF_MOST_PARTS)
-        BF_TRY(deal(p, advance, BF_MOST_PARTS));
-    return deal(p, observe, p->part_count);
+    /* Pairs make finer pieces than parts do, but a small block is better finished while it is in
+     * the cache, and a few large ones are better helped within their products. */
+    const size_t count = wave->end - wave->first;
+    const bool large = p->all->work->engine->program->most_runs == 1;
+    p->aimed = false;
+    if (count >= BF_MOST_PARTS && (large || p->part_count < BF_MOST_PARTS)) {
+        BF_TRY(share(p, count, prepare_pair));
+        p->aimed = is_traced(p);
+    }
+    return share(p, p->part_count, fill_part);
 }
 
 static bf_status start_parts(pass *p, bf_arena *arena)
@@ -167,7 +194,7 @@ static bf_status start_parts(pass *p, bf_arena *arena)
         return BF_NO_MEMORY(work->err);
     /* Otherwise the threads that fill them make them. */
     if (blocks == 0)
-        BF_TRY(bf_moments_create(&options, work->env->kernels, &p->parts->moments, work->err));
+        BF_TRY(bf_moments_create(&options, work->env->kernels, p->parts, work->err));
     return bf_picker_start(step->index, &step->im2col, runs, options.covariance, arena, &p->picker,
                            work->err);
 }
@@ -185,8 +212,8 @@ static bf_status run(pass *p, bf_arena *arena, bf_statistics *out)
         p->picker.wanted * p->channels * sizeof(float) / (size_t)BF_MAX(work->subject.runs, 1);
     BF_TRY(bf_stash_each(p->all->stash, run_bytes, visit, p, work->err));
     for (size_t i = 1; i < p->part_count; i++)
-        bf_moments_merge(p->parts->moments, p->parts[i].moments);
-    return bf_moments_finish(p->parts->moments, arena, out, work->err);
+        bf_moments_merge(p->parts[0], p->parts[i]);
+    return bf_moments_finish(p->parts[0], arena, out, work->err);
 }
 
 bf_status bf_pass_run(bf_passes *passes, int step, bf_arena *arena, bf_statistics *out)
@@ -194,6 +221,6 @@ bf_status bf_pass_run(bf_passes *passes, int step, bf_arena *arena, bf_statistic
     pass p = {.all = passes, .step = step};
     bf_status status = run(&p, arena, out);
     for (size_t i = 0; i < BF_MOST_PARTS; i++)
-        bf_moments_free(p.parts[i].moments);
+        bf_moments_free(p.parts[i]);
     return status;
 }
