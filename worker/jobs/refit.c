@@ -32,10 +32,17 @@ static bf_status keep_block(void *user, bf_work_block *block)
     refitting *r = user;
     bf_frame *frame = block->frame, *floats;
     BF_TRY(r->passes.targets.part_count
-               ? bf_frame_create(frame->pool, frame->slot_count, frame->runs, &floats, r->work->err)
-               : bf_frame_copy(frame, &floats, r->work->err));
+               ? bf_frame_create(frame->pool, frame->slot_count, frame->runs, &floats, block->err)
+               : bf_frame_copy(frame, &floats, block->err));
+    /* As codes, the inputs take a quarter of the room. */
+    bf_status status =
+        bf_engine_run(block->engine, &r->passes.quantized, frame, r->step, block->err);
+    if (status != BF_OK) {
+        bf_frame_free(floats);
+        return status;
+    }
     block->frame = NULL;
-    return bf_stash_add(r->passes.stash, floats, frame, r->work->err);
+    return bf_stash_add(r->passes.stash, floats, frame, block->err);
 }
 
 static bool is_regressed(const refitting *r, const bf_step *step)
@@ -167,6 +174,8 @@ static bf_status run(refitting *r)
     BF_TRY(bf_engine_bind(work->engine, &r->point, &work->env->blobs, &work->arena,
                           &r->passes.quantized, work->err));
     BF_TRY(bf_stash_create(memory_limit, work->env->scratch_folder, &r->passes.stash, work->err));
+    while (r->step < program->step_count && program->steps[r->step].kind == BF_STEP_INPUT)
+        r->step++;
     BF_TRY(bf_blocks_each(work, keep_block, r));
 
     double done = 0, all = 0;
