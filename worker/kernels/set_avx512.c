@@ -174,6 +174,7 @@ BF_INLINE double densest_codes(const bf_int_output *out)
 
 #include "worker/kernels/vector/all.h"
 #include "worker/kernels/vector/borders.h"
+#include "worker/kernels/vector/sliding.h"
 #include "worker/kernels/vector/sparse.h"
 #include "worker/kernels/vector/winograd.h"
 
@@ -252,7 +253,8 @@ static size_t run_shortcut(const int_strip *shared)
 static bool convolve_3x3(const bf_images *a, const bf_panels *b, const bf_int_output *out,
                          void *scratch)
 {
-    return winograd(a, b, out, 1, scratch) || skip_borders(a, b, out, scratch);
+    return slide_windows(a, b, out) || winograd(a, b, out, 1, scratch) ||
+           skip_borders(a, b, out, scratch);
 }
 
 const bf_kernels bf_kernels_avx512 = {KERNEL_TABLE("avx512"), SPARSE_KERNELS,
