@@ -31,6 +31,15 @@ def resume(cluster):
     assert sum(reused for _, _, reused in batches(cluster.run)) >= len(before) - trials
 
 
+@pytest.mark.parametrize("options", [[], ["--no-refit"]])
+def test_jobs_that_run_ahead_are_all_asked_for_and_count_as_new(cluster, options):
+    bitfront(*cluster.problem.words, *options, "--threads", "4", "-o", cluster.run)
+    asked = b"".join(jobs for (jobs,) in query(cluster.run, "SELECT jobs FROM batches") if jobs)
+    assert all(job in asked for job, _ in finished_jobs(cluster.run))
+    ahead = ("tracing the layers' outputs", "validating")
+    assert {reused for stage, _, reused in batches(cluster.run) if stage in ahead} == {0}
+
+
 @pytest.mark.parametrize("stage", [1, 3, -1])
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_search_continues_after_a_signal(cluster, ending, stage):

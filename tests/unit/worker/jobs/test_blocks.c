@@ -10,7 +10,8 @@ enum { CORES = 4, SHARDS = 9, SAMPLES = 16, TURNS = 3, NEVER = -1 };
 
 typedef struct {
     bf_hash shards[SHARDS];
-    int failing; /* the first sample of a block */
+    int failing, cancelling; /* the first sample of a block */
+    atomic_bool cancelled;
     atomic_int started;
     int next[TURNS]; /* the sample that each turn is due to see */
     bool disordered;
@@ -31,9 +32,16 @@ static bf_status visit(void *user, bf_work_block *block)
             r->disordered = true;
         sched_yield();
         r->next[turn] = first + block->frame->runs;
+        if (first == r->cancelling)
+            r->cancelled = true;
         bf_blocks_end_turn(block);
     }
     return BF_OK;
+}
+
+static bool is_cancelled(void *user)
+{
+    return ((record *)user)->cancelled;
 }
 
 static bf_status share(record *r, bf_store *store)
@@ -41,8 +49,11 @@ static bf_status share(record *r, bf_store *store)
     bf_thread_pool *pool;
     ASSERT_OK(bf_thread_pool_create(CORES, &pool, ERR));
     bf_parallel parallel = bf_parallel_begin(pool);
-    bf_job_env env = {
-        .kernels = bf_kernels_at(0), .blobs = bf_store_blobs(store), .parallel = &parallel};
+    bf_job_env env = {.kernels = bf_kernels_at(0),
+                      .blobs = bf_store_blobs(store),
+                      .parallel = &parallel,
+                      .cancelled = is_cancelled,
+                      .user = r};
     bf_net *net = dense_net(env.kernels);
     bf_work work = {&env, .subject = {.shard_count = SHARDS, .shards = r->shards}, .net = net,
                     .err = ERR};
@@ -65,7 +76,7 @@ static bf_status share(record *r, bf_store *store)
 START_TEST(turns_keep_their_order_and_a_failure_ends_them)
 {
     bf_store *store;
-    record r = {.failing = _i ? 2 * SAMPLES : NEVER};
+    record r = {.failing = _i ? 2 * SAMPLES : NEVER, .cancelling = NEVER};
     enter_folder();
     ASSERT_OK(bf_store_open(test_folder, BF_STORE_SEARCH, &store, ERR));
     ck_assert_int_eq(share(&r, store), _i ? BF_BAD_INPUT : BF_OK);
@@ -81,7 +92,21 @@ START_TEST(turns_keep_their_order_and_a_failure_ends_them)
 }
 END_TEST
 
+START_TEST(a_cancelled_job_takes_no_further_turn)
+{
+    bf_store *store;
+    record r = {.failing = NEVER, .cancelling = 0};
+    enter_folder();
+    ASSERT_OK(bf_store_open(test_folder, BF_STORE_SEARCH, &store, ERR));
+    ck_assert_int_eq(share(&r, store), BF_STOPPED);
+    ck_assert(r.next[0] > 0 && r.next[0] <= SAMPLES && r.next[1] == 0);
+    bf_store_close(store);
+    leave_folder();
+}
+END_TEST
+
 BF_SUITE(blocks)
 {
     tcase_add_loop_test(tests, turns_keep_their_order_and_a_failure_ends_them, 0, 2);
+    tcase_add_test(tests, a_cancelled_job_takes_no_further_turn);
 }

@@ -100,6 +100,8 @@ void bf_try_convolve_3x3(bf_trial *t)
                     deep            ? 512
                     : one_in(t, 10) ? 20
                                     : 16 + 16 * below(t, 6)};
+    const bool narrow = !deep && !wide && one_in(t, 4); /* in columns, with lines to slide along */
+    in.width += narrow ? 12 + 12 * below(t, 2) : 0;
     const size_t line = (in.width + 2) * in.channels, quads = 3 * in.channels / BF_QUAD;
     bf_patches a = {.row_count = in.count * in.height * in.width, .step_count = 3 * quads};
     int32_t *rows = array(t, a.row_count * sizeof *rows);
@@ -121,9 +123,10 @@ void bf_try_convolve_3x3(bf_trial *t)
 
     const size_t step_size = (size_t)BF_PANEL * BF_QUAD;
     bf_panels b = {NULL,
-                   one_in(t, 10)  ? 24
-                   : one_in(t, 3) ? 64 + 64 * below(t, 2)
-                                  : 16 + 16 * below(t, 4),
+                   narrow          ? 16 + 16 * below(t, 2)
+                   : one_in(t, 10) ? 24
+                   : one_in(t, 3)  ? 64 + 64 * below(t, 2)
+                                   : 16 + 16 * below(t, 4),
                    a.step_count * step_size, step_size, 0};
     b.b = bytes_within(t, BF_CEIL_DIV(b.columns, BF_PANEL) * b.panel_stride, least, most - 1);
     bf_int_output out;
