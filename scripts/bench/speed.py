@@ -6,6 +6,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,6 +96,7 @@ class Search:
     model: Model
     options: list[object] = field(default_factory=list)
     threads: int = 1
+    copies: int = 1  # that run at the same time
     once: bool = False
     program: Path | None = None  # another build than this one
     costs: list[Cost] = field(default_factory=list)
@@ -223,6 +225,7 @@ class Speed:
             searches["one-point"] = Search(bench.resnet20, ONE_POINT)
         if "threads" in rows:
             searches["one-point on 2"] = Search(bench.resnet20, ONE_POINT, threads=2)
+            searches["one-point twice"] = Search(bench.resnet20, ONE_POINT, copies=2)
         if {"default", "threads", "depth", "samples"} & set(rows):
             searches["default"] = Search(bench.resnet20)
         if "threads" in rows:
@@ -247,12 +250,16 @@ class Speed:
         return searches
 
     def time_search(self, name: str, search: Search) -> None:
-        folder = self.bench.empty_run("timed")
+        folders = [self.bench.empty_run(f"timed-{i}") for i in range(search.copies)]
         words = [*search.model.arguments(), *search.options, "--threads", search.threads]
-        with pinned(search.threads):
-            cost, _ = measure(search.program or self.bench.bitfront, "search", *words, "-o", folder)
-        search.costs.append(cost)
-        search.frontier = (folder / "frontier.json").read_bytes()
+        program = search.program or self.bench.bitfront
+        with pinned(search.threads * search.copies), ThreadPoolExecutor() as pool:
+            costs = list(
+                pool.map(lambda f: measure(program, "search", *words, "-o", f)[0], folders)
+            )
+        search.costs += costs
+        search.frontier = (folders[0] / "frontier.json").read_bytes()
+        cost = costs[0]
         say(f"{name}: {cost.cpu:.1f} CPU s, {cost.wall:.1f} s, {cost.megabytes:.0f} MB")
 
     def searches(self, rows: list[str]) -> None:
@@ -270,6 +277,11 @@ class Speed:
             one, two = searches[name].cost.wall, searches[f"{name} on 2"].cost.wall
             work = f"The {name} search on 2 threads, wall time"
             self.compare(work, f"{two:.1f} s", f"{one:.1f} s (1 thread)", one / two, floor, 1.95)
+        if "threads" in rows:
+            one, two = (searches[name].cost.wall for name in ("one-point", "one-point twice"))
+            work = "The machine's own limit: two one-point searches at once, on a thread each"
+            times = [f"{two:.1f} s", f"{one:.1f} s (alone)"]
+            self.ratios.append([work, *times, f"{2 * one / two:.2f}x", "", ""])
         if "baseline" in searches:
             new, old = searches["resnet18-search"].cost.cpu, searches["baseline"].cost.cpu
             work = "The default search of resnet18"

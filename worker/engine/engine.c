@@ -52,10 +52,11 @@ bool bf_engine_has_lanes(const bf_engine *engine)
 
 bf_status bf_engine_claim_lane(bf_engine *engine, bf_engine **out, bf_error *err)
 {
-    for (bf_engine *lane = engine; lane; lane = lane->next_lane) {
-        *out = lane;
-        if (!atomic_exchange(&lane->claimed, true))
+    for (*out = engine;; *out = (*out)->next_lane) {
+        if (!atomic_exchange(&(*out)->claimed, true))
             return BF_OK;
+        if (!(*out)->next_lane)
+            break;
     }
     bf_engine *lane = malloc(sizeof *lane);
     void *scratch = aligned_alloc(64, BF_SCRATCH_BYTES);

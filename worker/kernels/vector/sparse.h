@@ -106,7 +106,7 @@ BF_INLINE void add_chunk(sparse_block *block, size_t first_step, size_t count, s
                          bool coded)
 {
     const size_t unit = coded ? 1 : sizeof(float), rows = block->count;
-    const size_t share = ahead ? BF_CEIL_DIV(CHUNK_STEPS * STEP_BYTES, rows) : 0;
+    const size_t share = ahead ? BF_CEIL_DIV((size_t)CHUNK_STEPS * STEP_BYTES, rows) : 0;
     const char *panels[SPARSE_PANELS], *inputs[BLOCK_ROWS];
     uint64_t wanted[BLOCK_ROWS];
     for (size_t r = 0; r < rows; r++) {

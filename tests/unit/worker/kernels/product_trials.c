@@ -157,10 +157,11 @@ static void draw_sparse_patches(bf_trial *t, bf_patches *a, size_t unit)
     const size_t size = last_offset(a) * unit + BF_QUAD;
     uint8_t *bytes =
         unit == 1 ? bytes_within(t, size, 0, 127) : (void *)floats_within(t, size / unit, -2, 2);
+    const size_t stretch = (size_t)8 * BF_QUAD;
     const bool blank = one_in(t, 10);
-    for (size_t i = 0; i < size; i += 8 * BF_QUAD)
+    for (size_t i = 0; i < size; i += stretch)
         if (blank || !one_in(t, odds))
-            memset(bytes + i, 0, BF_MIN(8 * BF_QUAD, size - i));
+            memset(bytes + i, 0, BF_MIN(stretch, size - i));
     for (size_t i = 0; i + BF_QUAD <= size; i += BF_QUAD * (1 + below(t, 4)))
         memset(bytes + i, 0, BF_QUAD);
     a->a = bytes;
@@ -191,7 +192,7 @@ void bf_try_sparse_f32(bf_trial *t)
     /* The products of a blank row turn this into 0. */
     if (out.bias)
         ((float *)out.bias)[below(t, b.columns)] = -0.0F;
-    out.c[below(t, count)] = -0.0F;
+    out.c[below(t, b.columns)] = -0.0F;
     (takes_sparse(t, &a, b.columns, NULL) ? t->kernels->sparse_f32 : t->kernels->gemm_f32)(&a, &b,
                                                                                            &out);
     digest_floats(t, out.c, count);
