@@ -6,7 +6,9 @@
 #include "coordinator/search/state.h"
 
 enum { MOST_ENUMERATED = 4096, PROPOSALS_A_POINT = 4, MOST_CHEAP_PROPOSALS = 400 };
-enum { WAVE_GOALS = 32 };
+
+/* Each goal in a wave may take a solver, whose tables have about 12 KB for each site. */
+enum { WAVE_GOALS = 32, WAVE_SITES = 3000 };
 
 /* Multiplications a sample, over all plans, that are too few to be worth saving. */
 static const double cheap_macs = 4e8, enumeration_macs = 2e10;
@@ -160,9 +162,10 @@ static bf_status solve_goals(wave *w, bf_candidates *out)
     BF_TRY(find_span(s, out->items[0]->point.formats, w->plans, &range));
     /* Small spaces give the same plan for many goals, but are quick to solve. */
     int attempts = BF_MAX(wanted * 3 / 2, BF_MIN(8 * wanted, 20000 / (s->space.site_count + 1)));
+    const int most = BF_CLAMP(WAVE_SITES / (s->space.site_count + 1), 1, WAVE_GOALS);
     for (int n = 0; n < attempts && out->count < wanted;) {
         bf_log_progress(s->in->log, "solving for plans", (size_t)out->count, (size_t)wanted);
-        const size_t count = (size_t)BF_MIN(BF_MIN(attempts - n, wanted - out->count), WAVE_GOALS);
+        const size_t count = (size_t)BF_MIN(BF_MIN(attempts - n, wanted - out->count), most);
         for (size_t i = 0; i < count; i++)
             w->goals[i] = goal_at(&range, n++, on_paths);
         BF_TRY(bf_parallel_try(s->in->cores, count, INFINITY, try_goal, w, s->err));
