@@ -114,7 +114,7 @@ def test_a_partition_that_heals(cluster, far_host):
 def test_seeded_faults(cluster, seed):
     """Faults in every stage; then, in a second run, the loss of the coordinator or of every worker,
     with the caches damaged meanwhile."""
-    assert suffer_faults(cluster, seed) == cluster.problem.stages
+    assert suffer_faults(cluster, seed) == sorted(cluster.problem.stages)
     for process in cluster.processes:
         process.kill()
 

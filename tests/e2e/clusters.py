@@ -27,6 +27,7 @@ VERSION = 1
 CHUNK_BYTES = 1 << 18
 HELLO, DONE, FETCH, PUT, BYE, WELCOME, REFUSE, JOB = range(8)
 CANCEL, CHUNK, TAKEN, REJOIN, END, PING, STATUS, REPORT = range(8, 16)
+TRACE_JOB = 5  # the second byte of a spec
 
 
 class Problem:
@@ -218,10 +219,12 @@ class Relay:
     """A real worker whose messages pass through the test. If it joins first it gets the first job
     of every batch, so the test can act inside each stage, however short."""
 
+    THREADS = 5  # so that some are free, even if it has all the jobs that run ahead of their batch
+
     def __init__(self, cluster, *options):
         self.cluster = cluster
         self.front, address = cluster.server()
-        self.worker = cluster.worker("--connect", address, "--threads", "2", *options)
+        self.worker = cluster.worker("--connect", address, "--threads", self.THREADS, *options)
         self.backs = {}
         self.probes = set()
 
@@ -246,11 +249,14 @@ class Relay:
                     else:
                         yield message, lambda f=frames: self.front.send_multipart(f)
 
+    def stage_of(self, spec):
+        return "tracing the layers' outputs" if spec[1] == TRACE_JOB else self.cluster.stage()[0]
+
     def stages(self, search):
-        """Yields each stage's name while it cannot end."""
+        """Yields each stage's name while it cannot end, so the trace's when it runs ahead."""
         seen = set()
         for message, forward in self.messages(search):
-            if message[0] == JOB and (stage := self.cluster.stage()[0]) not in seen:
+            if message[0] == JOB and (stage := self.stage_of(message[-1])) not in seen:
                 seen.add(stage)
                 yield stage
             forward()
@@ -260,7 +266,7 @@ class Relay:
 
 
 def suffer_faults(cluster, seed):
-    """A search in which a worker is killed or frozen in every stage. Returns the stages."""
+    """A search in which a worker is killed or frozen in every stage. Returns the stages, sorted."""
     rng = random.Random(seed)
     search = cluster.search("--lease", "4s")
     relay = Relay(cluster)
@@ -280,4 +286,4 @@ def suffer_faults(cluster, seed):
         else:
             workers[index] = cluster.worker()
     cluster.finish(search)
-    return stages
+    return sorted(stages)

@@ -122,13 +122,14 @@ def test_status_shows_the_stage_and_the_workers(cluster):
     report = json.loads(status(cluster, "--json").stdout)
     assert report["stage"] == cluster.problem.stages[1] and report["done"] < report["total"]
     [worker] = report["workers"]
-    assert (worker["host"], worker["isa"], worker["threads"]) == (os.uname()[1], "scalar", 2)
+    assert (worker["host"], worker["isa"]) == (os.uname()[1], "scalar")
+    assert worker["threads"] == Relay.THREADS
     assert worker["jobs"] > 0 and worker["rate"] > 0 and worker["running"] > 0
     assert "scalar" in status(cluster).stdout
 
 
 def test_a_worker_is_killed_or_frozen_in_every_stage(cluster):
-    assert suffer_faults(cluster, seed=0) == cluster.problem.stages
+    assert suffer_faults(cluster, seed=0) == sorted(cluster.problem.stages)
 
 
 def test_a_frozen_worker_loses_its_lease_and_joins_again(cluster):
