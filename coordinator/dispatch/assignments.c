@@ -144,7 +144,8 @@ void bf_hub_find_stragglers(bf_hub *hub)
                                             is_silent(hub, peer));
 }
 
-void bf_hub_cancel(bf_hub *hub, const bf_queue *queue, const bf_task *task)
+/* The copies of one of the queue's tasks, or of all for NULL. */
+static void cancel(bf_hub *hub, const bf_queue *queue, const bf_task *task)
 {
     for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
         for (bf_assignment *assignment = peer->assignments;
@@ -158,6 +159,16 @@ void bf_hub_cancel(bf_hub *hub, const bf_queue *queue, const bf_task *task)
                           &(bf_message){.type = BF_MESSAGE_CANCEL, .ticket = assignment->ticket});
         }
     }
+}
+
+void bf_hub_cancel(bf_hub *hub, const bf_queue *queue)
+{
+    cancel(hub, queue, NULL);
+}
+
+void bf_hub_cancel_task(bf_hub *hub, const bf_task *task)
+{
+    cancel(hub, task->queue, task);
 }
 
 /* Returns the task that was running there, if it is still wanted. */
@@ -283,7 +294,7 @@ static void take_success(bf_hub *hub, bf_peer *peer, bf_task *task, const bf_mes
     peer->failures_in_a_row = 0;
     bf_queue_finish(task, done->seconds);
     if (task->copies > 0)
-        bf_hub_cancel(hub, task->queue, task);
+        bf_hub_cancel_task(hub, task);
 }
 
 bool bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done)

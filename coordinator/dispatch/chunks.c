@@ -102,7 +102,7 @@ bool bf_hub_take_chunk(bf_hub *hub, bf_peer *peer, const bf_message *put)
     bf_status status = add_chunk(hub->options.store, &assignment->upload, put, &intact, &error);
     if (status != BF_OK) {
         /* At once, or the job's result would be stored without its blob. */
-        bf_hub_cancel(hub, assignment->task->queue, assignment->task);
+        bf_hub_cancel_task(hub, assignment->task);
         bf_hub_fail(hub, status, &error);
     }
     return intact;

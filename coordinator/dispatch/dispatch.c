@@ -199,7 +199,7 @@ static void attach(bf_hub *hub, bf_queue *queue, const char *stage)
 static void detach(bf_hub *hub)
 {
     pthread_mutex_lock(&hub->mutex);
-    bf_hub_cancel(hub, hub->queue, NULL);
+    bf_hub_cancel(hub, hub->queue);
     hub->done = hub->queue->done;
     hub->total = hub->queue->count;
     hub->queue = NULL;
@@ -256,11 +256,6 @@ static bf_status collect(bf_dispatch *dispatch, const bf_batch *batch, const bf_
     return status;
 }
 
-static bool is_overdue(const bf_batch *batch)
-{
-    return batch->deadline > 0 && bf_clock_now() >= batch->deadline;
-}
-
 static void show_progress(const bf_dispatch *dispatch, const bf_batch *batch, size_t done,
                           double work_left)
 {
@@ -273,7 +268,7 @@ static void show_progress(const bf_dispatch *dispatch, const bf_batch *batch, si
 static bf_status follow(bf_dispatch *dispatch, const bf_batch *batch, const bf_queue *queue,
                         size_t *collected, bf_error *err)
 {
-    for (standing seen = {0}; !is_overdue(batch);) {
+    for (standing seen = {0}; !bf_clock_is_past(batch->deadline);) {
         BF_TRY(bf_dispatch_poll(dispatch, err));
         BF_TRY(await_progress(dispatch, &seen, err));
         if (seen.done == queue->count)
@@ -293,7 +288,7 @@ static bf_status run_batch(bf_dispatch *dispatch, const bf_batch *batch, bf_aren
     size_t collected = 0;
     BF_TRY(bf_dispatch_poll(dispatch, err));
     BF_TRY(bf_queue_init(&queue, batch->jobs, batch->job_count, hub->options.store, arena, err));
-    if (is_overdue(batch)) {
+    if (bf_clock_is_past(batch->deadline)) {
         BF_TRY(trace(dispatch, batch->stage, &queue, err));
     } else {
         if (queue.done < queue.count)
@@ -352,7 +347,7 @@ bf_status bf_dispatch_foresee(bf_dispatch *dispatch, const bf_job *jobs, size_t 
     bf_status status =
         copy_queue(hub->options.store, jobs, count, &dispatch->foreseen, &queue, err);
     pthread_mutex_lock(&hub->mutex);
-    bf_hub_cancel(hub, hub->foreseen, NULL);
+    bf_hub_cancel(hub, hub->foreseen);
     hub->foreseen = status == BF_OK ? queue : NULL;
     pthread_mutex_unlock(&hub->mutex);
     bf_hub_wake(hub);

@@ -113,8 +113,9 @@ void bf_hub_vacate(bf_hub *hub, bf_peer *peer, bool vanished);
 bool bf_hub_take_result(bf_hub *hub, bf_peer *peer, const bf_message *done);
 void bf_hub_store_results(bf_hub *hub);
 
-/* Cancels the copies of a queue's task, or of all its tasks for NULL. */
-void bf_hub_cancel(bf_hub *hub, const bf_queue *queue, const bf_task *task);
+/* These cancel all that runs of a queue, and of one task. */
+void bf_hub_cancel(bf_hub *hub, const bf_queue *queue);
+void bf_hub_cancel_task(bf_hub *hub, const bf_task *task);
 
 /* The current batch takes over those of its jobs that were foreseen, as far as they have come. */
 void bf_hub_claim_foreseen(bf_hub *hub);

@@ -17,7 +17,7 @@ double bf_search_deadline(const bf_searching *s, double share)
 
 bool bf_search_is_late(bf_searching *s, double deadline)
 {
-    bool late = deadline > 0 && bf_clock_now() >= deadline;
+    bool late = bf_clock_is_past(deadline);
     s->cut_short |= late;
     return late;
 }

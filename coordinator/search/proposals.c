@@ -135,7 +135,7 @@ static bf_status try_goal(void *user, size_t goal, bf_error *err)
     wave *w = user;
     w->found[goal] = false;
     BF_TRY(bf_dispatch_poll(w->s->in->dispatch, err));
-    if (w->deadline > 0 && bf_clock_now() >= w->deadline)
+    if (bf_clock_is_past(w->deadline))
         return BF_OK;
     const bf_status status = solve(w, goal, err);
     w->found[goal] = status == BF_OK;

@@ -212,7 +212,7 @@ void bf_solver_set_deadline(bf_solver *solver, double deadline)
 
 static bool is_overdue(const bf_solver *solver)
 {
-    return solver->deadline > 0 && bf_clock_now() >= solver->deadline;
+    return bf_clock_is_past(solver->deadline);
 }
 
 void bf_solver_free(bf_solver *solver)

@@ -155,13 +155,13 @@ static bf_status check_format(bf_database *database, bool *blank, bf_error *err)
 
 static void checksum(sqlite3_context *context, int count, sqlite3_value **values)
 {
-    bf_hash chain[2] = {0};
+    bf_hash sum = {0};
     for (int i = 0; i < count; i++) {
         const uint8_t *data = sqlite3_value_blob(values[i]);
-        chain[1] = bf_hash_of((bf_span){data, (size_t)sqlite3_value_bytes(values[i])});
-        chain[0] = bf_hash_of((bf_span){(const uint8_t *)chain, sizeof chain});
+        const bf_span own = {data, (size_t)sqlite3_value_bytes(values[i])};
+        sum = bf_hash_chain(sum, bf_hash_of(own));
     }
-    sqlite3_result_blob(context, chain[0].bytes, sizeof chain[0].bytes, SQLITE_TRANSIENT);
+    sqlite3_result_blob(context, sum.bytes, sizeof sum.bytes, SQLITE_TRANSIENT);
 }
 
 bf_status bf_database_connect(bf_database *database, int flags, bf_error *err)

@@ -7,7 +7,6 @@
 
 /* Deeper sums of 8-bit products could overflow 32 bits. */
 enum { DEEPEST_INTEGER = 1 << 16, SPARE_CHANNELS = BF_SLACK / sizeof(float) };
-enum { STEP_BYTES = BF_PANEL * BF_QUAD };
 
 /* A weight being packed. Its data is made in a scratch arena, and moved to its home at the end. */
 typedef struct {
@@ -77,7 +76,7 @@ static void line_up(const bf_im2col *p, const int16_t *codes, int8_t *restrict l
 static bf_status pack_panels(const bf_im2col *p, const bf_qweight *weight, bf_arena *scratch,
                              entry *e, bf_error *err)
 {
-    const size_t steps = p->segment_count * p->quads, panel_size = steps * STEP_BYTES;
+    const size_t steps = p->segment_count * p->quads, panel_size = steps * BF_STEP_BYTES;
     size_t group_size = BF_CEIL_DIV(p->columns, BF_PANEL) * panel_size;
     int8_t *data, *line;
     BF_ALLOC(scratch, data, p->groups * group_size, err);
@@ -89,7 +88,7 @@ static bf_status pack_panels(const bf_im2col *p, const bf_qweight *weight, bf_ar
         /* A panel outgrows the fastest cache, so it is written whole quads at a time. */
         line_up(p, weight->codes + c * p->depth, line);
         for (size_t i = 0; i < steps; i++)
-            memcpy(to + i * STEP_BYTES, line + i * BF_QUAD, BF_QUAD);
+            memcpy(to + i * BF_STEP_BYTES, line + i * BF_QUAD, BF_QUAD);
         const int sum = p->images.count ? largest_sum(line, steps * BF_QUAD) : 0;
         e->packed.largest_sum = BF_MAX(e->packed.largest_sum, sum);
     }

@@ -15,6 +15,7 @@
 /* Columns in a panel of B, bytes of A in a step of the integer product, and readable bytes that
  * window kernels need after their input and after each per-channel array. */
 enum { BF_PANEL = 16, BF_QUAD = 4, BF_SLACK = 256 };
+enum { BF_STEP_BYTES = BF_PANEL * BF_QUAD }; /* in a step of a panel, of floats or of codes */
 
 /* Where a kernel finds A: step s of row i is at a[rows[i] + steps[s]], counted in elements. With
  * the input padded and channels last, that describes any convolution without unfolding it. */

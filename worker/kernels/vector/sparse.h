@@ -21,7 +21,6 @@ enum {
     FEWEST_SPARSE_ROWS = 16, /* fewer wait for their weights either way */
     SAMPLED_ROWS = 12,
     SPARSE_PANELS = SPARSE_WIDTH / BF_PANEL,
-    STEP_BYTES = BF_PANEL * BF_QUAD, /* of a panel */
 };
 
 _Static_assert(DOT_SHIFT == 0 && BF_SPARSE_COLUMNS % SPARSE_WIDTH == 0, "the set suits");
@@ -66,7 +65,8 @@ static bool has_whole_vectors(const bf_patches *a, size_t unit)
 static bool is_sparse(const bf_patches *a, size_t columns, const bf_int_output *codes)
 {
     const size_t unit = codes ? 1 : sizeof(float);
-    if (columns < SPARSE_WIDTH || a->row_count < FEWEST_SPARSE_ROWS ||
+    const double densest = codes ? densest_codes(codes) : densest_floats;
+    if (densest == 0 || columns < SPARSE_WIDTH || a->row_count < FEWEST_SPARSE_ROWS ||
         a->step_count < CHUNK_STEPS || !has_whole_vectors(a, unit))
         return false;
     size_t nonzero = 0;
@@ -77,8 +77,7 @@ static bool is_sparse(const bf_patches *a, size_t columns, const bf_int_output *
         for (size_t s = 0; s < a->step_count; s += LANES)
             nonzero += (size_t)__builtin_popcountll(nonzero_steps(step_at(a, unit, row, s), LANES));
     }
-    return (double)nonzero <
-           (codes ? densest_codes(codes) : densest_floats) * (double)(SAMPLED_ROWS * a->step_count);
+    return (double)nonzero < densest * (double)(SAMPLED_ROWS * a->step_count);
 }
 
 BF_INLINE void add_steps(const char *const *panels, const char *inputs, uint64_t steps, bool coded,
@@ -92,7 +91,7 @@ BF_INLINE void add_steps(const char *const *panels, const char *inputs, uint64_t
         const ints x = repeat_quad(inputs + s * BF_QUAD);
         UNROLLED (v, SPARSE_VECTORS) {
             const ints w =
-                load(panels[v * LANES / BF_PANEL] + s * STEP_BYTES + v * LANES % BF_PANEL * 4);
+                load(panels[v * LANES / BF_PANEL] + s * BF_STEP_BYTES + v * LANES % BF_PANEL * 4);
             sums[v] = coded ? add_sparse_dots(sums[v], x, w)
                             : (ints)fused((floats)x, (floats)w, (floats)sums[v]);
         }
@@ -106,7 +105,7 @@ BF_INLINE void add_chunk(sparse_block *block, size_t first_step, size_t count, s
                          bool coded)
 {
     const size_t unit = coded ? 1 : sizeof(float), rows = block->count;
-    const size_t share = ahead ? BF_CEIL_DIV((size_t)CHUNK_STEPS * STEP_BYTES, rows) : 0;
+    const size_t share = ahead ? BF_CEIL_DIV((size_t)CHUNK_STEPS * BF_STEP_BYTES, rows) : 0;
     const char *panels[SPARSE_PANELS], *inputs[BLOCK_ROWS];
     uint64_t wanted[BLOCK_ROWS];
     for (size_t r = 0; r < rows; r++) {
@@ -114,11 +113,11 @@ BF_INLINE void add_chunk(sparse_block *block, size_t first_step, size_t count, s
         wanted[r] = nonzero_steps(inputs[r], count);
     }
     UNROLLED (i, SPARSE_PANELS) {
-        panels[i] = block->b.b + i * block->b.panel_stride + first_step * STEP_BYTES;
+        panels[i] = block->b.b + i * block->b.panel_stride + first_step * BF_STEP_BYTES;
         __asm__("" : "+r"(panels[i])); /* or each step would work them out again */
     }
     for (size_t r = 0, requested = 0; r < rows; r++) {
-        for (; requested < (r + 1) * share; requested += STEP_BYTES) {
+        for (; requested < (r + 1) * share; requested += BF_STEP_BYTES) {
             UNROLLED (i, SPARSE_PANELS)
                 request(panels[i], ahead + requested, MOST_VECTORS);
         }
@@ -143,9 +142,9 @@ static __attribute__((noinline)) void add_chunks(sparse_block *block)
     for (size_t s = 0, count; s < steps; s += count) {
         count = chunk_length(block->a, block->unit, s);
         /* Only the first block of rows has to wait for memory, and the last prepares the next. */
-        size_t ahead = block->first == 0 ? count * STEP_BYTES : 0;
+        size_t ahead = block->first == 0 ? count * BF_STEP_BYTES : 0;
         if (s + count == steps)
-            ahead = last && block->beyond ? block->beyond - s * STEP_BYTES : 0;
+            ahead = last && block->beyond ? block->beyond - s * BF_STEP_BYTES : 0;
         if (block->unit == 1)
             add_chunk(block, s, count, ahead, true);
         else
