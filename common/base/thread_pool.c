@@ -1,10 +1,12 @@
 #include "common/base/thread_pool.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/util.h"
@@ -15,18 +17,27 @@ static const double least_shared_cost = 2e6, always_offered_cost = 1e7;
 /* Loops come in bursts, and a thread that sleeps takes tens of microseconds to wake. */
 static const double watching_seconds = 2e-4;
 
-/* A piece of a shared loop does its own loops alone. */
-static _Thread_local bool in_piece;
+enum { NAP_MICROSECONDS = 30 };
 
 /* A loop in progress. It lives on its owner's stack. */
 typedef struct offer {
     struct offer *next;
+    struct offer *outer; /* of which a piece made this one; or NULL */
     const bf_loop *loop;
     atomic_size_t started; /* where the next piece begins */
     atomic_int hands;
-    double seconds, longest;
-    pthread_cond_t finished;
+    double seconds, longest, in_turns;
+    pthread_cond_t changed; /* the last hand has left, or an inner loop has come */
 } offer;
+
+/* A piece in progress. It keeps its own account, as a job does. */
+typedef struct {
+    offer *of;
+    bf_parallel account;
+    double turn_began, longest_turn; /* along its path */
+} piece;
+
+static _Thread_local piece *this_piece;
 
 struct bf_thread_pool {
     pthread_mutex_t mutex; /* guards the rest, and the offers */
@@ -62,13 +73,26 @@ void bf_thread_pool_free(bf_thread_pool *pool)
     free(pool);
 }
 
+static bool lies_within(const offer *o, const offer *outer)
+{
+    while (o->outer && o->outer != outer)
+        o = o->outer;
+    return o->outer == outer;
+}
+
+/* The oldest that has pieces left: of all, or of those within `outer`. */
+static offer *find_offer(const bf_thread_pool *pool, const offer *outer)
+{
+    offer *o = pool->offers;
+    while (o && (o->started >= o->loop->count || (outer && !lies_within(o, outer))))
+        o = o->next;
+    return o;
+}
+
 /* The offer that a helper should take a piece of now, or NULL. */
 static offer *find_work(const bf_thread_pool *pool)
 {
-    offer *o = pool->working < pool->cores ? pool->offers : NULL;
-    while (o && o->started >= o->loop->count)
-        o = o->next;
-    return o;
+    return pool->working < pool->cores ? find_offer(pool, NULL) : NULL;
 }
 
 static void *help(void *argument);
@@ -90,10 +114,22 @@ static void run_piece(const bf_loop *loop, size_t first)
     loop->piece(loop->user, first, BF_MIN(first + loop->step, loop->count));
 }
 
+/* What it would have taken on unlimited cores. */
+static double path_of(bf_effort effort)
+{
+    return effort.work - effort.shared + effort.span;
+}
+
+static void stop_clock(bf_parallel *account)
+{
+    account->effort.work += bf_clock_now() - account->started_at;
+}
+
 /* Called, and returns, with the mutex held. A helper gives way when a job needs its core. */
 static void take_pieces(bf_thread_pool *pool, offer *o, bool helping)
 {
-    double seconds = 0, longest = 0;
+    piece *const outer = this_piece;
+    double seconds = 0, longest = 0, in_turns = 0;
     o->hands++;
     call_helper(pool);
     pthread_mutex_unlock(&pool->mutex);
@@ -101,19 +137,21 @@ static void take_pieces(bf_thread_pool *pool, offer *o, bool helping)
         size_t first = atomic_fetch_add(&o->started, o->loop->step);
         if (first >= o->loop->count)
             break;
-        double start = bf_clock_now();
-        in_piece = true;
+        piece own = {o, .account = {pool, .started_at = bf_clock_now()}};
+        this_piece = &own;
         run_piece(o->loop, first);
-        in_piece = false;
-        double own = bf_clock_now() - start;
-        seconds += own;
-        longest = BF_MAX(longest, own);
+        this_piece = outer;
+        stop_clock(&own.account);
+        seconds += own.account.effort.work;
+        longest = BF_MAX(longest, path_of(own.account.effort) - own.longest_turn);
+        in_turns += own.longest_turn;
     }
     pthread_mutex_lock(&pool->mutex);
     o->seconds += seconds;
     o->longest = BF_MAX(o->longest, longest);
+    o->in_turns += in_turns;
     if (--o->hands == 0)
-        pthread_cond_signal(&o->finished);
+        pthread_cond_signal(&o->changed);
 }
 
 static bool may_keep_watching(double start)
@@ -199,21 +237,37 @@ static offer **link_to(bf_thread_pool *pool, const offer *o)
     return link;
 }
 
+/* Called, and returns, with the mutex held. Another job's loops would keep it too long. */
+static void await_hands(bf_thread_pool *pool, offer *o)
+{
+    for (bool alert = true; o->hands > 0;) {
+        offer *inner = find_offer(pool, o);
+        if (inner) {
+            take_pieces(pool, inner, false);
+            alert = true;
+        } else if (alert) {
+            const unsigned seen = pool->offered;
+            pthread_mutex_unlock(&pool->mutex);
+            for (double start = bf_clock_now();
+                 o->hands > 0 && pool->offered == seen && (alert = may_keep_watching(start));)
+                continue;
+            pthread_mutex_lock(&pool->mutex);
+        } else {
+            pthread_cond_wait(&o->changed, &pool->mutex);
+        }
+    }
+}
+
 static void run_offer(bf_thread_pool *pool, offer *o)
 {
     pthread_mutex_lock(&pool->mutex);
     *link_to(pool, NULL) = o;
     pool->offered++;
+    for (offer *outer = o->outer; outer; outer = outer->outer)
+        pthread_cond_signal(&outer->changed);
     take_pieces(pool, o, false);
     *link_to(pool, o) = o->next;
-    if (o->hands > 0) {
-        pthread_mutex_unlock(&pool->mutex);
-        for (double start = bf_clock_now(); o->hands > 0 && may_keep_watching(start);)
-            continue;
-        pthread_mutex_lock(&pool->mutex);
-    }
-    while (o->hands > 0)
-        pthread_cond_wait(&o->finished, &pool->mutex);
+    await_hands(pool, o);
     pthread_mutex_unlock(&pool->mutex);
 }
 
@@ -224,7 +278,7 @@ int bf_parallel_idle_cores(const bf_parallel *parallel)
 
 bool bf_parallel_shares(const bf_parallel *parallel, double cost)
 {
-    return parallel && !in_piece && cost >= least_shared_cost &&
+    return parallel && cost >= least_shared_cost &&
            (cost >= always_offered_cost || bf_parallel_idle_cores(parallel) > 0);
 }
 
@@ -235,14 +289,67 @@ void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop)
             run_piece(loop, first);
         return;
     }
-    offer o = {.loop = loop, .finished = PTHREAD_COND_INITIALIZER};
-    parallel->effort.work += bf_clock_now() - parallel->started_at;
+    piece *within = this_piece && this_piece->account.pool == parallel->pool ? this_piece : NULL;
+    bf_parallel *account = within ? &within->account : parallel;
+    offer o = {
+        .outer = within ? within->of : NULL, .loop = loop, .changed = PTHREAD_COND_INITIALIZER};
+    stop_clock(account);
     run_offer(parallel->pool, &o);
-    parallel->started_at = bf_clock_now();
-    parallel->effort.work += o.seconds;
-    parallel->effort.shared += o.seconds;
-    parallel->effort.span += o.longest;
-    pthread_cond_destroy(&o.finished);
+    account->started_at = bf_clock_now();
+    account->effort.work += o.seconds;
+    account->effort.shared += o.seconds;
+    account->effort.span += o.longest + o.in_turns;
+    pthread_cond_destroy(&o.changed);
+}
+
+/* After a while it sleeps, since the piece before may be waiting for this very core. */
+static void await_turn(const piece *own, const bf_turns *turns)
+{
+    bf_thread_pool *pool = own->account.pool;
+    unsigned seen = pool->offered - 1;
+    for (double start = bf_clock_now(); turns->before->had <= turns->had;) {
+        if (pool->offered == seen) {
+            if (!may_keep_watching(start))
+                usleep(NAP_MICROSECONDS);
+            continue;
+        }
+        pthread_mutex_lock(&pool->mutex);
+        offer *inner = find_offer(pool, own->of);
+        if (inner) {
+            take_pieces(pool, inner, false);
+            start = bf_clock_now();
+        } else {
+            seen = pool->offered;
+        }
+        pthread_mutex_unlock(&pool->mutex);
+    }
+}
+
+void bf_turns_begin(const bf_turns *turns)
+{
+    piece *own = this_piece;
+    if (!own)
+        return;
+    stop_clock(&own->account);
+    if (turns->before && turns->before->had <= turns->had)
+        await_turn(own, turns);
+    own->account.started_at = bf_clock_now();
+    own->turn_began = path_of(own->account.effort);
+}
+
+void bf_turns_end(bf_turns *turns)
+{
+    piece *own = this_piece;
+    turns->had++;
+    if (!own)
+        return;
+    const double path = path_of(own->account.effort) + bf_clock_now() - own->account.started_at;
+    own->longest_turn = BF_MAX(own->longest_turn, path - own->turn_began);
+}
+
+void bf_turns_leave(bf_turns *turns)
+{
+    turns->had = INT_MAX;
 }
 
 typedef struct {

@@ -19,7 +19,7 @@ void bf_thread_pool_free(bf_thread_pool *pool);
 typedef struct {
     double work;   /* over all threads */
     double shared; /* the part of that which lay in shared loops */
-    double span;   /* the longest piece of each such loop, summed */
+    double span;   /* what those would take on unlimited cores */
 } bf_effort;
 
 /* A job's use of the pool, during which its own thread counts as using a core. */
@@ -61,8 +61,8 @@ bool bf_parallel_shares(const bf_parallel *parallel, double cost);
 /* The cores that nothing uses just now. Accepts NULL. */
 int bf_parallel_idle_cores(const bf_parallel *parallel);
 
-/* Returns when the loop is done. For the job's own thread. If `parallel` is NULL, or this is a
- * piece of a shared loop, this thread does it all. */
+/* Returns when the loop is done. For the job's own thread, or a piece of one of its loops. If
+ * `parallel` is NULL, this thread does it all. */
 void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop);
 
 /* The same for `count` tasks that can fail. After a failure no more start, and the error is that of
@@ -70,5 +70,23 @@ void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop);
 bf_status bf_parallel_try(bf_parallel *parallel, size_t count, double cost,
                           bf_status (*task)(void *user, size_t index, bf_error *err), void *user,
                           bf_error *err);
+
+/* What the pieces of one loop must do in order. Every piece takes the same turns, and each waits
+ * until the piece before it has had that turn. Meanwhile it helps with the loops of the others,
+ * whose own pieces therefore must take none.
+ *
+ *     piece 0   run  [1]  run  [2]  run  [3]
+ *     piece 1   run  ..[1]  run  [2]  run  [3]
+ */
+typedef struct bf_turns {
+    const struct bf_turns *before; /* NULL for the first piece */
+    atomic_int had;
+} bf_turns;
+
+void bf_turns_begin(const bf_turns *turns);
+void bf_turns_end(bf_turns *turns);
+
+/* Gives up those that are left. Every piece ends with this. */
+void bf_turns_leave(bf_turns *turns);
 
 #endif

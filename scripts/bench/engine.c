@@ -160,15 +160,16 @@ static bf_status export_variants(bench *b)
 }
 
 /* ONNX Runtime's side ends with real outputs too. */
-static bf_status read_outputs(void *user, int index, const bf_frame *frame, bf_error *err)
+static bf_status read_outputs(void *user, int index, bf_engine *lane, const bf_frame *frame,
+                              bf_error *err)
 {
     const bench *b = user;
     const bf_graph *graph = b->run.net->graph;
     for (int i = 0; i < graph->output_count; i++) {
         bf_block *block;
-        BF_TRY(bf_engine_read(b->engine, &b->tree.bindings[index], frame,
-                              b->engine->program->plain[graph->outputs[i]], &block, err));
-        bf_pool_release(&b->engine->pool, block);
+        BF_TRY(bf_engine_read(lane, &b->tree.bindings[index], frame,
+                              lane->program->plain[graph->outputs[i]], &block, err));
+        bf_pool_release(&lane->pool, block);
     }
     return BF_OK;
 }

@@ -69,6 +69,7 @@ bf_status bf_engine_claim_lane(bf_engine *engine, bf_engine **out, bf_error *err
                         .program = engine->program,
                         .pages_out = engine->pages_out,
                         .scratch = scratch,
+                        .parallel = engine->parallel,
                         .claimed = true};
     /* At the end, so that the lanes which are still in the cache are claimed first. */
     for (bf_engine *last = *out, *next = NULL;

@@ -30,7 +30,7 @@ bf_block *bf_pool_take(bf_pool *pool, size_t bytes)
         block->bytes = bytes;
         memset(block->data + bytes, 0, BF_SLACK);
     }
-    block->holders = 1;
+    atomic_init(&block->holders, 1);
     block->only_on_device = false;
     block->on_device = NULL;
     return block;

@@ -5,6 +5,7 @@
 #ifndef BF_FRAME_H
 #define BF_FRAME_H
 
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -12,7 +13,7 @@
 
 typedef struct {
     size_t bytes;
-    int holders;
+    atomic_int holders;
     bool only_on_device;         /* never outside the engine's own calls */
     bf_device_buffer *on_device; /* a copy, or NULL */
     _Alignas(64) uint8_t data[]; /* followed by BF_SLACK readable bytes */

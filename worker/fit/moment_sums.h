@@ -34,7 +34,6 @@ struct bf_moments {
     bf_lags *lags; /* in its place, where every row is sampled and they overlap */
     float *cross;
     bf_coded_cross coded_cross; /* has `right` if `cross` is made that way */
-    bf_parallel *helpers;       /* for adding rows; may be NULL */
     bool closed;
     bf_mirrors mirrors; /* on a device, where the sums then stay until the end */
 };

@@ -99,7 +99,6 @@ bf_status bf_moments_create(const bf_moments_options *options, const bf_kernels 
     m->span = bf_covariance_span(p->depth);
     m->options.covariance &= !options->targets || !is_deep(m);
     m->kernels = kernels;
-    m->helpers = options->part_runs ? NULL : options->parallel;
     m->grid = options->codes ? *options->codes : (bf_rounding){.scale = 1};
     m->width = p->groups * p->depth;
     m->channels = p->groups * p->columns;
@@ -163,7 +162,7 @@ static void add_products(const bf_moments *m, const bf_products *kind, const bf_
     if (m->mirrors.queue)
         bf_products_add_mirrored(kind, product, &m->mirrors, NULL, 1);
     else
-        bf_products_add(kind, product, m->helpers);
+        bf_products_add(kind, product, m->options.parallel);
 }
 
 static void send_chunk(const bf_moments *m)
@@ -182,7 +181,7 @@ static void add_group(const bf_moments *m, size_t group)
     size_t start = group * p->depth;
     bf_operands product = {.left_columns = p->depth, .rows = m->held};
     if (m->coded_cross.right) {
-        bf_coded_cross_add(&m->coded_cross, m->left, m->cross, &m->mirrors, m->helpers);
+        bf_coded_cross_add(&m->coded_cross, m->left, m->cross, &m->mirrors, m->options.parallel);
     } else if (m->cross) {
         product.left = m->x + start;
         product.right = m->y + group * p->columns;
@@ -345,7 +344,7 @@ static bool add_run(bf_moments *m, const void *padded, size_t run, const float *
     if ((!m->codes && !all_finite(m, count, own)) ||
         (targets && !all_finite(m, p->rows * m->channels, targets)))
         return false;
-    bf_lags_add(m->lags, own, m->helpers);
+    bf_lags_add(m->lags, own, m->options.parallel);
     return true;
 }
 
@@ -370,7 +369,7 @@ void bf_moments_close(bf_moments *m)
     if (m->held)
         flush(m);
     if (m->lags)
-        bf_lags_close(m->lags, m->helpers);
+        bf_lags_close(m->lags, m->options.parallel);
     bf_mirrors_fetch(&m->mirrors, m->gram);
     bf_mirrors_fetch(&m->mirrors, m->cross);
 }

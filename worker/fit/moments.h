@@ -46,7 +46,6 @@ void bf_moments_add(bf_moments *moments, const void *padded, const float *target
 /* Ends the adding, as the next two would. */
 void bf_moments_close(bf_moments *moments);
 
-/* These two are for the thread that owns `parallel`. */
 void bf_moments_merge(bf_moments *into, bf_moments *part);
 
 /* Whatever it allocates is in `arena`. */

@@ -1,32 +1,20 @@
 #include "worker/jobs/blocks.h"
 
-#include <limits.h>
 #include <math.h>
-#include <sched.h>
-#include <unistd.h>
 
 #include "common/base/util.h"
 
 /* Shards are loaded until there is this much to share. */
-enum { WAVE_BYTES = 4 << 20, WAVE_BLOCKS = 48 };
+enum { WAVE_BYTES = 16 << 20, WAVE_BLOCKS = 48 };
 
-enum { EAGER_LOOKS = 100, NAP_MICROSECONDS = 30 };
-
-/* In a run. A larger model's shards have too few blocks, and its layers are worth sharing. */
-static const int64_t most_shared_macs = 200000000;
-
-struct bf_turns {
-    atomic_int had;
-    const struct bf_turns *before; /* NULL for a wave's first */
-    const struct walk *walk;
-};
-
-typedef struct walk {
+typedef struct bf_walk {
     bf_work *work;
     bf_block_visitor *visit;
     void *user;
     bool shared;
-    size_t count;
+    const bf_hash *hashes; /* of the wave's shards */
+    bf_shard shards[WAVE_BLOCKS];
+    bf_arena arenas[WAVE_BLOCKS];
     bf_work_block *blocks;
     atomic_int status; /* of the first block to fail */
 } walk;
@@ -39,22 +27,15 @@ static bf_status poll_job(const bf_work *work, bf_error *err)
 
 bf_status bf_blocks_begin_turn(const bf_work_block *block)
 {
-    const struct bf_turns *own = block->turns;
-    /* After a while it sleeps, since the block before may be waiting for this very core. */
-    for (int looks = 0; own->before && own->before->had <= own->had; looks++) {
-        if (looks < EAGER_LOOKS)
-            sched_yield();
-        else
-            usleep(NAP_MICROSECONDS);
-    }
-    if (own->walk->status != BF_OK)
+    bf_turns_begin(block->turns);
+    if (block->walk->status != BF_OK)
         return BF_FAIL(block->err, BF_STOPPED, "another block failed");
-    return poll_job(own->walk->work, block->err);
+    return poll_job(block->walk->work, block->err);
 }
 
 void bf_blocks_end_turn(const bf_work_block *block)
 {
-    block->turns->had++;
+    bf_turns_end(block->turns);
 }
 
 static bf_status visit_on_lane(const walk *w, bf_work_block *block)
@@ -80,61 +61,63 @@ static void visit_block(void *user, size_t index, size_t end)
     bf_status status = w->status == BF_OK ? visit_on_lane(w, block) : BF_OK;
     if (status != BF_OK && atomic_compare_exchange_strong(&w->status, &(int){BF_OK}, status))
         bf_error_format(w->work->err, "%s", error.message);
-    block->turns->had = INT_MAX;
+    bf_turns_leave(block->turns);
 }
 
-static bf_status load_shard(const bf_work *work, const bf_hash *hash, bf_arena *arena,
-                            bf_shard *out)
+static bf_status load_shard(void *user, size_t index, bf_error *err)
 {
-    const bf_blobs *blobs = &work->env->blobs;
+    walk *w = user;
+    const bf_blobs *blobs = &w->work->env->blobs;
     bf_buffer bytes = {0};
-    bf_status status = blobs->get(blobs->self, hash, &bytes, work->err);
+    bf_status status = blobs->get(blobs->self, &w->hashes[index], &bytes, err);
     if (status == BF_OK)
-        status = bf_shard_unpack(work->net, bf_buffer_span(&bytes), arena, out, work->err);
+        status = bf_shard_unpack(w->work->net, bf_buffer_span(&bytes), &w->arenas[index],
+                                 &w->shards[index], err);
     bf_buffer_clear(&bytes);
     return status;
 }
 
-static bf_status add_shard(walk *w, const bf_hash *hash, bf_arena *arena, size_t *bytes)
+static bf_status visit_wave(walk *w, size_t shard_count)
 {
     const bf_work *work = w->work;
-    bf_shard *shard;
-    BF_ALLOC(arena, shard, 1, work->err);
-    BF_TRY(load_shard(work, hash, arena, shard));
-    *bytes += (size_t)shard->samples * bf_shard_sample_bytes(work->net);
-    for (int run = 0; run < shard->runs; run += work->engine->program->most_runs) {
-        bf_work_block block = {shard, hash, .first_run = run};
-        BF_ALLOC(arena, block.turns, 1, work->err);
-        block.turns->before = w->count ? w->blocks[w->count - 1].turns : NULL;
-        block.turns->walk = w;
-        BF_APPEND(arena, w->blocks, w->count, block, work->err);
+    bf_parallel *loaders = w->shared ? work->env->blobs.parallel : NULL;
+    BF_TRY(bf_parallel_try(loaders, shard_count, INFINITY, load_shard, w, work->err));
+    size_t count = 0;
+    w->blocks = NULL;
+    for (size_t i = 0; i < shard_count; i++) {
+        for (int run = 0; run < w->shards[i].runs; run += work->engine->program->most_runs) {
+            bf_work_block block = {&w->shards[i], &w->hashes[i], .first_run = run, .walk = w};
+            BF_ALLOC(w->arenas, block.turns, 1, work->err);
+            block.turns->before = count ? w->blocks[count - 1].turns : NULL;
+            BF_APPEND(w->arenas, w->blocks, count, block, work->err);
+        }
     }
-    return BF_OK;
+    bf_parallel_for(w->shared ? work->env->parallel : NULL,
+                    &(bf_loop){count, 1, INFINITY, visit_block, w});
+    return (bf_status)w->status;
 }
 
-/* From shard *next on. */
-static bf_status visit_wave(walk *w, int *next, bf_arena *arena)
+/* Shards are much of a size. */
+static size_t shards_in_a_wave(const bf_work *work)
 {
-    const bf_subject *subject = &w->work->subject;
-    size_t bytes = 0;
-    w->count = 0;
-    w->blocks = NULL;
-    do
-        BF_TRY(add_shard(w, &subject->shards[(*next)++], arena, &bytes));
-    while (w->shared && *next < subject->shard_count && bytes < WAVE_BYTES &&
-           w->count < WAVE_BLOCKS);
-    bf_parallel_for(w->shared ? w->work->env->parallel : NULL,
-                    &(bf_loop){w->count, 1, INFINITY, visit_block, w});
-    return (bf_status)w->status;
+    const bf_subject *subject = &work->subject;
+    const size_t runs = (size_t)BF_MAX(subject->runs / BF_MAX(subject->shard_count, 1), 1);
+    const size_t bytes = runs * (size_t)work->net->batch * bf_shard_sample_bytes(work->net);
+    const size_t blocks = BF_CEIL_DIV(runs, (size_t)work->engine->program->most_runs);
+    return BF_CLAMP(WAVE_BYTES / (1 + bytes), 1, BF_CEIL_DIV((size_t)WAVE_BLOCKS, blocks));
 }
 
 static bf_status visit_all(walk *w)
 {
+    const bf_subject *subject = &w->work->subject;
+    const size_t all = (size_t)subject->shard_count;
+    const size_t step = w->shared ? shards_in_a_wave(w->work) : 1;
     bf_status status = BF_OK;
-    for (int next = 0; status == BF_OK && next < w->work->subject.shard_count;) {
-        bf_arena arena = {0};
-        status = visit_wave(w, &next, &arena);
-        bf_arena_clear(&arena);
+    for (size_t first = 0; status == BF_OK && first < all; first += step) {
+        w->hashes = subject->shards + first;
+        status = visit_wave(w, BF_MIN(step, all - first));
+        for (size_t i = 0; i < step; i++)
+            bf_arena_clear(&w->arenas[i]);
     }
     return status;
 }
@@ -146,12 +129,7 @@ bf_status bf_blocks_each(bf_work *work, bf_block_visitor *visit, void *user)
 
 bf_status bf_blocks_share(bf_work *work, bf_block_visitor *visit, void *user)
 {
-    const bf_space *space = &work->net->space;
-    int64_t macs = 0;
-    for (int i = 0; i < space->product_count; i++)
-        macs += space->products[i].macs * work->net->batch;
-    const bool shared = macs <= most_shared_macs && bf_engine_has_lanes(work->engine);
-    return visit_all(&(walk){work, visit, user, .shared = shared});
+    return visit_all(&(walk){work, visit, user, .shared = bf_engine_has_lanes(work->engine)});
 }
 
 bf_status bf_blocks_observe_sites(const bf_work_block *block, const bf_binding *binding,

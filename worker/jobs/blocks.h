@@ -1,12 +1,5 @@
-/* Takes a job through its samples, a block at a time.
- *
- * A small model's layers are too short to share, so idle cores take whole blocks instead. What must
- * be done in the samples' order is done in *turns*: every block takes the same ones, and each waits
- * until the block before it has had that turn.
- *
- *     block 0   run  [1]  run  [2]  run  [3]
- *     block 1   run  ..[1]  run  [2]  run  [3]
- */
+/* Takes a job through its samples, a block at a time. Idle cores take whole blocks, and what must
+ * be done in the samples' order is done in turns. */
 #ifndef BF_BLOCKS_H
 #define BF_BLOCKS_H
 
@@ -20,15 +13,17 @@ typedef struct {
     bf_frame *frame; /* at step 0 */
     bf_engine *engine;
     bf_error *err;
-    struct bf_turns *turns;
+    bf_turns *turns;
+    const struct bf_walk *walk;
 } bf_work_block;
 
+/* One that keeps `frame` sets it to NULL, and moves it to the pool of the job's engine. */
 typedef bf_status bf_block_visitor(void *user, bf_work_block *block);
 
-/* On the job's own thread. A visitor that keeps `frame` sets it to NULL. */
+/* On the job's own thread. */
 bf_status bf_blocks_each(bf_work *work, bf_block_visitor *visit, void *user);
 
-/* On any threads, where the model is small. Visitors change what they share only in turns. */
+/* On any threads. Visitors change what they share only in turns. */
 bf_status bf_blocks_share(bf_work *work, bf_block_visitor *visit, void *user);
 
 /* Fails as bf_work_poll does, or if another block has. A visitor that fails need not end its turn.

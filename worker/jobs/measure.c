@@ -3,8 +3,12 @@
 #include "worker/jobs/blocks.h"
 #include "worker/jobs/tally.h"
 
+/* In a run. A larger model's shards have too few blocks, so idle cores take points instead. */
+static const int64_t most_macs_by_blocks = 200000000;
+
 typedef struct {
     bf_work *work;
+    bool by_points;
     bf_binding floats;
     bf_prefix_tree tree;
     bf_metric metric;
@@ -62,12 +66,22 @@ typedef struct {
     bf_comparison comparison;
 } comparing;
 
-static bf_status finish_point(void *user, int index, const bf_frame *frame, bf_error *err)
+static bf_status tally_point(void *user, int index, bf_engine *lane, const bf_frame *frame,
+                             bf_error *err)
+{
+    const comparing *c = user;
+    bf_comparison comparison = c->comparison;
+    comparison.engine = lane;
+    return bf_tally_add(&comparison, &c->m->tree.bindings[index], frame,
+                        c->m->tallies + (size_t)index * c->m->tally_size, err);
+}
+
+static bf_status tally_in_turn(void *user, int index, bf_engine *lane, const bf_frame *frame,
+                               bf_error *err)
 {
     const comparing *c = user;
     BF_TRY(bf_blocks_begin_turn(c->block));
-    BF_TRY(bf_tally_add(&c->comparison, &c->m->tree.bindings[index], frame,
-                        c->m->tallies + (size_t)index * c->m->tally_size, err));
+    BF_TRY(tally_point(user, index, lane, frame, err));
     bf_blocks_end_turn(c->block);
     return BF_OK;
 }
@@ -93,18 +107,28 @@ static bf_status visit(void *user, bf_work_block *block)
         {block->engine, m->metric, block->shard, block->first_run, &m->floats, reference}};
     bf_prefix_tree tree = m->tree;
     tree.engine = block->engine;
-    tree.visit = finish_point;
+    tree.visit = m->by_points ? tally_point : tally_in_turn;
     tree.user = &c;
     bf_status status = finish_reference(m, block, reference);
     if (status == BF_OK)
-        status = bf_prefix_tree_run(&tree, block->frame, block->err);
+        status = m->by_points ? bf_prefix_tree_share(&tree, block->frame, block->err)
+                              : bf_prefix_tree_run(&tree, block->frame, block->err);
     bf_frame_free(reference);
     return status;
 }
 
+static bool shares_points(const bf_work *work)
+{
+    const bf_space *space = &work->net->space;
+    int64_t macs = 0;
+    for (int i = 0; i < space->product_count; i++)
+        macs += space->products[i].macs * work->net->batch;
+    return macs > most_macs_by_blocks && bf_engine_has_lanes(work->engine);
+}
+
 bf_status bf_measure_run(bf_work *work)
 {
-    measuring m = {.work = work, .tally_size = bf_tally_size(work->net)};
+    measuring m = {work, shares_points(work), .tally_size = bf_tally_size(work->net)};
     m.metric = (bf_metric)bf_unpack_int(&work->spec, 0, BF_METRIC_COUNT - 1);
     bf_hash points = bf_unpack_hash(&work->spec);
     BF_TRY(bf_unpack_end(&work->spec, "a measuring job", work->err));
@@ -119,7 +143,7 @@ bf_status bf_measure_run(bf_work *work)
     size_t count = (size_t)m.tree.count * m.tally_size;
     BF_ALLOC(&work->arena, m.tallies, count, work->err);
     BF_TRY(bf_engine_bind(work->engine, NULL, NULL, &work->arena, &m.floats, work->err));
-    BF_TRY(bf_blocks_share(work, visit, &m));
+    BF_TRY((m.by_points ? bf_blocks_each : bf_blocks_share)(work, visit, &m));
     bf_pack_bytes(work->result, m.tallies, count * sizeof *m.tallies);
     return BF_OK;
 }

@@ -37,12 +37,16 @@ static bf_status keep_block(void *user, bf_work_block *block)
     /* As codes, the inputs take a quarter of the room. */
     bf_status status =
         bf_engine_run(block->engine, &r->passes.quantized, frame, r->step, block->err);
+    if (status == BF_OK)
+        status = bf_blocks_begin_turn(block);
     if (status != BF_OK) {
         bf_frame_free(floats);
         return status;
     }
     block->frame = NULL;
-    return bf_stash_add(r->passes.stash, floats, frame, block->err);
+    status = bf_stash_add(r->passes.stash, floats, frame, block->err);
+    bf_blocks_end_turn(block);
+    return status;
 }
 
 static bool is_regressed(const refitting *r, const bf_step *step)
@@ -173,10 +177,11 @@ static bf_status run(refitting *r)
             bf_engine_bind(work->engine, NULL, NULL, &work->arena, &r->passes.floats, work->err));
     BF_TRY(bf_engine_bind(work->engine, &r->point, &work->env->blobs, &work->arena,
                           &r->passes.quantized, work->err));
-    BF_TRY(bf_stash_create(memory_limit, work->env->scratch_folder, &r->passes.stash, work->err));
+    BF_TRY(bf_stash_create(&work->engine->pool, memory_limit, work->env->scratch_folder,
+                           &r->passes.stash, work->err));
     while (r->step < program->step_count && program->steps[r->step].kind == BF_STEP_INPUT)
         r->step++;
-    BF_TRY(bf_blocks_each(work, keep_block, r));
+    BF_TRY(bf_blocks_share(work, keep_block, r));
 
     double done = 0, all = 0;
     for (int i = 0; i < program->step_count; i++)

@@ -162,17 +162,6 @@ static bf_status play_step(rounding *r, bf_frame *frame)
     return BF_OK;
 }
 
-/* Such a layer's Gram matrix is most of the work, and is shared better than blocks are. */
-static bool is_any_deep(const rounding *r)
-{
-    const size_t deep = 1024;
-    const bf_program *program = r->work->engine->program;
-    for (int i = 0; i < program->step_count; i++)
-        if (r->moments[i] && program->steps[i].im2col.depth > deep)
-            return true;
-    return false;
-}
-
 /* Fills the moments of the watched steps. */
 static bf_status gather(rounding *r)
 {
@@ -180,7 +169,7 @@ static bf_status gather(rounding *r)
     const bf_program *program = work->engine->program;
     if (!r->inputs.part_count) {
         BF_TRY(bf_work_bind_calibration(work, &r->binding));
-        return (is_any_deep(r) ? bf_blocks_each : bf_blocks_share)(work, visit, r);
+        return bf_blocks_share(work, visit, r);
     }
     bf_frame *frame;
     bf_status status = BF_OK;

@@ -17,16 +17,19 @@ typedef struct {
 struct bf_stash {
     bf_arena arena;
     const char *folder;
+    bf_pool *pool;
     size_t limit, bytes, count, runs;
     bf_frame_pair *pairs;
     item *items;
     FILE *reading, *writing; /* a pass reads what the last one wrote, in the same order */
 };
 
-bf_status bf_stash_create(size_t memory_limit, const char *folder, bf_stash **out, bf_error *err)
+bf_status bf_stash_create(bf_pool *pool, size_t memory_limit, const char *folder, bf_stash **out,
+                          bf_error *err)
 {
     if (!(*out = calloc(1, sizeof **out)))
         return BF_NO_MEMORY(err);
+    (*out)->pool = pool;
     (*out)->limit = memory_limit;
     (*out)->folder = folder;
     return BF_OK;
@@ -78,7 +81,9 @@ bf_status bf_stash_add(bf_stash *stash, bf_frame *floats, bf_frame *quantized, b
     items[stash->count] = (item){0};
     pairs[stash->count] = (bf_frame_pair){floats, quantized, stash->runs};
     stash->runs += (size_t)quantized->runs;
-    return put_away(stash, stash->count++, err);
+    bf_status status = put_away(stash, stash->count++, err);
+    floats->pool = quantized->pool = stash->pool;
+    return status;
 }
 
 size_t bf_stash_count(const bf_stash *stash)

@@ -12,8 +12,10 @@ typedef struct {
 
 typedef struct bf_stash bf_stash;
 
-/* `folder` is for unnamed files, and may be NULL. The caller owns *out. */
-bf_status bf_stash_create(size_t memory_limit, const char *folder, bf_stash **out, bf_error *err);
+/* The frames move to `pool`. `folder` is for unnamed files, and may be NULL. The caller owns *out.
+ */
+bf_status bf_stash_create(bf_pool *pool, size_t memory_limit, const char *folder, bf_stash **out,
+                          bf_error *err);
 void bf_stash_free(bf_stash *stash);
 
 /* Takes over both frames, even on failure. */

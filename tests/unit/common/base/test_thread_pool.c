@@ -125,8 +125,78 @@ START_TEST(the_first_task_to_fail_is_named_even_if_it_ends_last)
 }
 END_TEST
 
+typedef struct {
+    bf_parallel *parallel;
+    meeting meeting;
+    bf_turns turns[CORES];
+    int order[CORES], ended;
+} nest;
+
+/* The other pieces have nothing to do, so their threads must all come to the first one's loop. */
+static void meet_within(void *user, size_t first, size_t end)
+{
+    nest *n = user;
+    (void)end;
+    if (first == 0)
+        bf_parallel_for(n->parallel, &(bf_loop){100, 1, dear, meet, &n->meeting});
+}
+
+static void meet_in_turn(void *user, size_t first, size_t end)
+{
+    nest *n = user;
+    bf_turns_begin(&n->turns[first]);
+    meet_within(n, first, end);
+    n->order[n->ended++] = (int)first;
+    bf_turns_end(&n->turns[first]);
+    bf_turns_leave(&n->turns[first]);
+}
+
+START_TEST(threads_that_wait_help_with_inner_loops)
+{
+    bf_parallel parallel = bf_parallel_begin(pool);
+    nest n = {&parallel, .meeting.expected = CORES};
+    for (int i = 1; i < CORES; i++)
+        n.turns[i].before = &n.turns[i - 1];
+    bf_parallel_for(&parallel, &(bf_loop){CORES, 1, dear, _i ? meet_in_turn : meet_within, &n});
+    ck_assert(!n.meeting.crowded);
+    for (int i = 0; _i && i < CORES; i++)
+        ck_assert_int_eq(n.order[i], i);
+    bf_effort effort = bf_parallel_end(&parallel);
+    ck_assert(0 < effort.span && effort.span < effort.shared && effort.shared <= effort.work);
+}
+END_TEST
+
+typedef struct {
+    bf_parallel *parallel;
+    int *visits;
+    size_t count;
+} halving;
+
+static void halve(void *user, size_t first, size_t end)
+{
+    const halving *h = user;
+    halving part = {h->parallel, h->visits + first, end - first};
+    if (part.count == 1)
+        ++*part.visits;
+    else
+        bf_parallel_for(h->parallel, &(bf_loop){part.count, part.count / 2, dear, halve, &part});
+}
+
+START_TEST(loops_nest_to_any_depth)
+{
+    int visits[COUNT] = {0};
+    bf_parallel parallel = bf_parallel_begin(pool);
+    halve(&(halving){&parallel, visits, COUNT}, 0, COUNT);
+    bf_parallel_end(&parallel);
+    for (int i = 0; i < COUNT; i++)
+        ck_assert_int_eq(visits[i], 1);
+}
+END_TEST
+
 BF_SUITE(thread_pool)
 {
+    tcase_add_loop_test(tests, threads_that_wait_help_with_inner_loops, 0, 2);
+    tcase_add_test(tests, loops_nest_to_any_depth);
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, every_index_is_visited_once_while_jobs_come_and_go, 1, CORES + 1);
     tcase_add_loop_test(tests, exactly_the_idle_cores_help, 1, CORES + 1);
