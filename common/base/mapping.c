@@ -112,6 +112,15 @@ static bf_status fill_file(bf_mapping *mapping, const void *data, const char *fo
     return status;
 }
 
+static bf_status map_memory(bf_mapping *mapping, int flags, bf_error *err)
+{
+    if (mmap(mapping->start, mapping->length - page_size(), PROT_READ | PROT_WRITE,
+             MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0) == MAP_FAILED)
+        return BF_NO_MEMORY(err);
+    mapping->in_file = false;
+    return BF_OK;
+}
+
 bf_status bf_mapping_fill(bf_mapping *mapping, const void *data, bf_mapping_home home,
                           const char *folder, bf_error *err)
 {
@@ -120,14 +129,26 @@ bf_status bf_mapping_fill(bf_mapping *mapping, const void *data, bf_mapping_home
     if (home == BF_IN_EITHER && memory_spent + mapping->size > MEMORY_BUDGET &&
         fill_file(mapping, data, folder, NULL) == BF_OK)
         return BF_OK;
-    if (mmap(mapping->start, mapping->length - page_size(), PROT_READ | PROT_WRITE,
-             MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) == MAP_FAILED)
-        return BF_NO_MEMORY(err);
-    memcpy(mapping->data, data, mapping->size);
-    mapping->in_file = false;
+    if (data != mapping->data) {
+        BF_TRY(map_memory(mapping, MAP_POPULATE, err));
+        memcpy(mapping->data, data, mapping->size);
+    }
     mapping->spent = home == BF_IN_EITHER ? mapping->size : 0;
     memory_spent += mapping->spent;
     return BF_OK;
+}
+
+bf_status bf_mapping_create(size_t size, bf_mapping **out, bf_error *err)
+{
+    bf_mapping *mapping;
+    BF_TRY(bf_mapping_reserve(size, &mapping, err));
+    return hand_over(mapping, map_memory(mapping, 0, err), out);
+}
+
+bf_status bf_mapping_settle(bf_mapping *mapping, bf_mapping_home home, const char *folder,
+                            bf_error *err)
+{
+    return bf_mapping_fill(mapping, mapping->data, home, folder, err);
 }
 
 bf_status bf_mapping_copy(bf_span bytes, bf_mapping_home home, const char *folder, bf_mapping **out,

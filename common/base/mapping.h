@@ -34,6 +34,12 @@ bf_status bf_mapping_fill(bf_mapping *mapping, const void *data, bf_mapping_home
 bf_status bf_mapping_copy(bf_span bytes, bf_mapping_home home, const char *folder, bf_mapping **out,
                           bf_error *err);
 
+/* The same in two steps, without a copy in memory: the first gives zeros to write over, and the
+ * second moves those to their home. The caller owns *out. */
+bf_status bf_mapping_create(size_t size, bf_mapping **out, bf_error *err);
+bf_status bf_mapping_settle(bf_mapping *mapping, bf_mapping_home home, const char *folder,
+                            bf_error *err);
+
 /* Adds an owner. Each owner frees it once. */
 bf_mapping *bf_mapping_share(bf_mapping *mapping);
 void bf_mapping_free(bf_mapping *mapping);

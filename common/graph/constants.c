@@ -39,6 +39,26 @@ bf_status bf_graph_own_tensor(bf_graph *graph, bf_tensor *tensor, bf_error *err)
     return bf_graph_hold(graph, held, &tensor->data, err);
 }
 
+bf_status bf_graph_rewrite_constant(bf_graph *graph, int value,
+                                    void (*write)(void *user, void *data), void *user,
+                                    bf_error *err)
+{
+    bf_tensor *tensor = &graph->values[value].tensor;
+    const size_t size = bf_tensor_bytes(tensor);
+    bf_held_tensor held = {0};
+    void *data = NULL;
+    if (size >= BF_MAPPED_BYTES) {
+        BF_TRY(bf_mapping_create(size, &held.mapping, err));
+        BF_TRY(bf_graph_hold(graph, held, &data, err));
+    } else if (!(data = bf_arena_alloc(&graph->arena, size, 1))) {
+        return BF_NO_MEMORY(err);
+    }
+    write(user, data);
+    bf_graph_page_out(graph, tensor);
+    tensor->data = data;
+    return held.mapping ? bf_mapping_settle(held.mapping, BF_IN_EITHER, NULL, err) : BF_OK;
+}
+
 bf_status bf_graph_share_tensor(bf_graph *graph, const bf_graph *owner, bf_tensor *tensor,
                                 bf_error *err)
 {

@@ -83,6 +83,11 @@ bf_status bf_graph_add_value(bf_graph *graph, const char *name, const bf_tensor 
 bf_status bf_graph_set_constant(bf_graph *graph, int value, const bf_tensor *constant,
                                 bf_error *err);
 
+/* Gives a constant other data of its type and shape, which `write` puts in place. */
+bf_status bf_graph_rewrite_constant(bf_graph *graph, int value,
+                                    void (*write)(void *user, void *data), void *user,
+                                    bf_error *err);
+
 /* A large float32 constant stays where the model's file has it, perhaps at an odd address. Call
  * this before reading one other than by memcpy. */
 bf_status bf_graph_align(bf_graph *graph, int value, bf_error *err);

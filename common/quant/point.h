@@ -66,8 +66,15 @@ bf_qweight bf_qweight_outline(const bf_net *net, int site);
 bf_qweight bf_qweight_outline_as(const bf_net *net, int site, int format);
 int64_t bf_qweight_groups(const bf_qweight *weight);
 
-/* Writes the site's float weights as that matrix, and the real values of one quantized row. */
-void bf_site_rows(const bf_net *net, int site, float *rows);
+/* A view of channels [first, end), without the biases. */
+bf_qweight bf_qweight_slice(const bf_qweight *weight, size_t first, size_t end);
+
+/* Writes rows [first, end) of the site's float weights as that matrix. Once all are read, the
+ * second lets go of their pages. */
+void bf_site_rows(const bf_net *net, int site, size_t first, size_t end, float *rows);
+void bf_site_page_out(const bf_net *net, int site);
+
+/* Writes the real values of one row. */
 void bf_qweight_row(const bf_qweight *weight, int64_t channel, float *out);
 
 /* Where element `index` of row `channel` lies in a tensor whose channels run along `axis`. */

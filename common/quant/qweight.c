@@ -115,18 +115,40 @@ bf_qweight bf_qweight_outline_as(const bf_net *net, int site, int format)
     return outline;
 }
 
-void bf_site_rows(const bf_net *net, int site, float *rows)
+bf_qweight bf_qweight_slice(const bf_qweight *weight, size_t first, size_t end)
 {
-    int axis = net->sites[site].axis;
-    const bf_tensor *tensor = &net->graph->values[net->sites[site].value].tensor;
-    int64_t outer = bf_shape_span(&tensor->shape, 0, axis), channels = tensor->shape.dims[axis];
-    int64_t inner = bf_shape_span(&tensor->shape, axis + 1, tensor->shape.rank);
-    const float *in = tensor->data;
-    for (int64_t c = 0; c < channels; c++)
-        for (int64_t o = 0; o < outer; o++)
-            for (int64_t i = 0; i < inner; i++)
-                *rows++ = in[(o * channels + c) * inner + i];
-    bf_graph_page_out(net->graph, tensor);
+    const size_t groups = (size_t)bf_qweight_groups(weight);
+    return (bf_qweight){.bits = weight->bits,
+                        .channels = (int64_t)(end - first),
+                        .length = weight->length,
+                        .group = weight->group,
+                        .codes = weight->codes + first * (size_t)weight->length,
+                        .scales = weight->scales + first * groups,
+                        .zeros = weight->zeros + first * groups};
+}
+
+static const bf_tensor *site_tensor(const bf_net *net, int site)
+{
+    return &net->graph->values[net->sites[site].value].tensor;
+}
+
+void bf_site_rows(const bf_net *net, int site, size_t first, size_t end, float *rows)
+{
+    const int axis = net->sites[site].axis;
+    const bf_shape *shape = &site_tensor(net, site)->shape;
+    const size_t outer = (size_t)bf_shape_span(shape, 0, axis),
+                 channels = (size_t)shape->dims[axis];
+    const size_t inner = (size_t)bf_shape_span(shape, axis + 1, shape->rank);
+    const float *in = site_tensor(net, site)->data;
+    for (size_t o = 0; o < outer; o++)
+        for (size_t c = first; c < end; c++)
+            for (size_t i = 0; i < inner; i++)
+                rows[((c - first) * outer + o) * inner + i] = in[(o * channels + c) * inner + i];
+}
+
+void bf_site_page_out(const bf_net *net, int site)
+{
+    bf_graph_page_out(net->graph, site_tensor(net, site));
 }
 
 int64_t bf_qweight_offset(const bf_shape *shape, int axis, int64_t channel, int64_t index)

@@ -25,6 +25,7 @@ typedef struct {
     const bf_scaled_constant *labels;
     const bf_tensor *tensor;
     const float *scales;
+    bf_parallel *cores;
     float *scaled;
 } scaling;
 
@@ -43,22 +44,23 @@ static void scale_elements(void *user, size_t first, size_t end)
                         s->scales[own->writes.ids[bf_cursor_next(&writes)]];
 }
 
+static void write_scaled(void *user, void *data)
+{
+    scaling *s = user;
+    const size_t count = (size_t)bf_shape_elements(&s->tensor->shape);
+    s->scaled = data;
+    bf_parallel_for(s->cores, &(bf_loop){count, SHARED_ELEMENTS, BF_ELEMENT_COST * (double)count,
+                                         scale_elements, s});
+}
+
 static bf_status scale_constant(rewriter *r, int index)
 {
     const bf_scaled_constant *own = &r->channels->constants[index];
     if (is_pinned(r, own->reads) && is_pinned(r, own->writes))
         return BF_OK;
     int value = bf_graph_find_value(r->graph, r->channels->net->graph->values[index].name);
-    bf_tensor tensor = r->graph->values[value].tensor;
-    const size_t count = (size_t)bf_shape_elements(&tensor.shape);
-    float *scaled;
-    BF_ALLOC(&r->scratch, scaled, count, r->err);
-    bf_parallel_for(r->cores,
-                    &(bf_loop){count, SHARED_ELEMENTS, BF_ELEMENT_COST * (double)count,
-                               scale_elements, &(scaling){own, &tensor, r->scales, scaled}});
-    bf_graph_page_out(r->graph, &tensor);
-    tensor.data = scaled;
-    return bf_graph_set_constant(r->graph, value, &tensor, r->err);
+    scaling s = {own, &r->graph->values[value].tensor, r->scales, r->cores, NULL};
+    return bf_graph_rewrite_constant(r->graph, value, write_scaled, &s, r->err);
 }
 
 /* Appends a Mul of `input` by the scales or their reciprocals. */
@@ -144,10 +146,8 @@ static bf_status multiply_before(rewriter *r, const bf_extra_multiply *multiply)
 static bf_status rewrite(rewriter *r)
 {
     const bf_channels *channels = r->channels;
-    for (int value = 0; value < channels->net->graph->value_count; value++) {
+    for (int value = 0; value < channels->net->graph->value_count; value++)
         BF_TRY(scale_constant(r, value));
-        bf_arena_clear(&r->scratch);
-    }
     /* In this order, since nodes that have moved cannot be found by name until the graph is tidy.
      */
     const bf_extra_multiply *first = channels->multiplies;

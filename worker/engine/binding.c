@@ -66,7 +66,7 @@ bf_status bf_binding_update(bf_binding *binding, const bf_step *step, bf_weights
 }
 
 static bf_status pack_ahead(const bf_binding *binding, bf_weights *weights, const bf_blobs *blobs,
-                            bf_parallel *parallel, bf_error *err)
+                            bf_error *err)
 {
     const bf_program *program = binding->program;
     for (const bf_step *step = program->steps; step < program->steps + program->step_count; step++)
@@ -75,18 +75,17 @@ static bf_status pack_ahead(const bf_binding *binding, bf_weights *weights, cons
                 bf_weights_foresee(weights, step, blobs,
                                    weight_hash(binding, program->net->layers[step->index].weight),
                                    choose_packing(binding, step, &(size_t){0}), err));
-    return bf_weights_pack_foreseen(weights, blobs ? blobs->parallel : parallel, err);
+    return bf_weights_pack_foreseen(weights, blobs, err);
 }
 
 bf_status bf_binding_create(const bf_program *program, const bf_point *point, bf_weights *weights,
-                            const bf_blobs *blobs, bf_parallel *parallel, bf_arena *arena,
-                            bf_binding *out, bf_error *err)
+                            const bf_blobs *blobs, bf_arena *arena, bf_binding *out, bf_error *err)
 {
     const bf_net *net = program->net;
     *out = (bf_binding){.program = program, .point = point};
     BF_ALLOC(arena, out->layers, net->layer_count, err);
     BF_ALLOC(arena, out->tensors, net->space.weight_count, err);
-    BF_TRY(pack_ahead(out, weights, blobs, parallel, err));
+    BF_TRY(pack_ahead(out, weights, blobs, err));
     for (int i = 0; i < program->step_count; i++)
         if (program->steps[i].kind == BF_STEP_LINEAR)
             BF_TRY(bf_binding_update(out, &program->steps[i], weights, blobs, arena, err));

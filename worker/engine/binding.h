@@ -21,8 +21,7 @@ typedef struct {
 
 /* Whatever it allocates is in `arena`. It lasts until `weights` is next trimmed. */
 bf_status bf_binding_create(const bf_program *program, const bf_point *point, bf_weights *weights,
-                            const bf_blobs *blobs, bf_parallel *parallel, bf_arena *arena,
-                            bf_binding *out, bf_error *err);
+                            const bf_blobs *blobs, bf_arena *arena, bf_binding *out, bf_error *err);
 
 /* Follows a change to the point's weights or grids for one LINEAR step. */
 bf_status bf_binding_update(bf_binding *binding, const bf_step *step, bf_weights *weights,

@@ -103,8 +103,7 @@ void bf_engine_use(bf_engine *engine, bf_device_queue *device)
 bf_status bf_engine_bind(bf_engine *engine, const bf_point *point, const bf_blobs *blobs,
                          bf_arena *arena, bf_binding *out, bf_error *err)
 {
-    return bf_binding_create(engine->program, point, engine->weights, blobs, engine->parallel,
-                             arena, out, err);
+    return bf_binding_create(engine->program, point, engine->weights, blobs, arena, out, err);
 }
 
 /* From runs of `bytes` each. False when memory runs out. */

@@ -20,6 +20,7 @@ typedef struct {
     const bf_kernels *kernels;
     bf_mapping_home float_home, quantized_home;
     const char *folder;
+    bf_parallel *parallel;   /* may be NULL */
     const bf_im2col *im2col; /* NULL for BF_FORM_TENSOR */
     const bf_blobs *blobs;
 } bf_packing_task;

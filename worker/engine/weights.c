@@ -26,6 +26,7 @@ struct bf_weights {
     bool halve;
     bf_mapping_home float_home, quantized_home;
     const char *folder;
+    bf_parallel *parallel;
 };
 
 bf_status bf_weights_create(const bf_program *program, const bf_kernels *kernels, bf_weights **out,
@@ -76,9 +77,10 @@ void bf_weights_halve(bf_weights *weights, bool on)
     weights->halve = on;
 }
 
-void bf_weights_share(bf_weights *weights, bf_weight_cache *cache)
+void bf_weights_share(bf_weights *weights, bf_weight_cache *cache, bf_parallel *parallel)
 {
     weights->cache = cache;
+    weights->parallel = parallel;
 }
 
 void bf_weights_keep_as(bf_weights *weights, bf_float_weights policy, const char *folder)
@@ -111,6 +113,7 @@ static bf_packing_task task_for(const bf_weights *weights, const bf_im2col *p,
                              weights->float_home,
                              weights->quantized_home,
                              weights->folder,
+                             weights->parallel,
                              p,
                              blobs};
 }
@@ -177,8 +180,9 @@ static bf_status pack_foreseen(void *user, size_t index, bf_error *err)
                                     &own->holding->weight, err);
 }
 
-bf_status bf_weights_pack_foreseen(bf_weights *weights, bf_parallel *parallel, bf_error *err)
+bf_status bf_weights_pack_foreseen(bf_weights *weights, const bf_blobs *blobs, bf_error *err)
 {
+    bf_parallel *parallel = blobs ? blobs->parallel : weights->parallel;
     double cost = 0;
     for (size_t i = 0; i < weights->foreseen_count; i++)
         cost += BF_ELEMENT_COST *

@@ -49,7 +49,7 @@ bf_status bf_weights_packed(bf_weights *weights, const bf_step *step, const bf_b
  * over those that other jobs are packing meanwhile. */
 bf_status bf_weights_foresee(bf_weights *weights, const bf_step *step, const bf_blobs *blobs,
                              const bf_hash *hash, bf_packing how, bf_error *err);
-bf_status bf_weights_pack_foreseen(bf_weights *weights, bf_parallel *parallel, bf_error *err);
+bf_status bf_weights_pack_foreseen(bf_weights *weights, const bf_blobs *blobs, bf_error *err);
 
 /* A quantized site's real values in the layout of its constant, for any other operator. */
 bf_status bf_weights_tensor(bf_weights *weights, int site, const bf_blobs *blobs,
@@ -58,8 +58,9 @@ bf_status bf_weights_tensor(bf_weights *weights, int site, const bf_blobs *blobs
 /* While this is on, the float weights that are asked for are rounded to float16 first. */
 void bf_weights_halve(bf_weights *weights, bool on);
 
-/* From now on weights come from that cache, which must outlive this. Call it before any is held. */
-void bf_weights_share(bf_weights *weights, bf_weight_cache *cache);
+/* From now on weights come from that cache, which must outlive this, and are packed with the help
+ * of `parallel`, which may be NULL. Call it before any is held. */
+void bf_weights_share(bf_weights *weights, bf_weight_cache *cache, bf_parallel *parallel);
 
 /* Whether large weights that are packed from now on lie in memory or in unnamed files in `folder`,
  * which is NULL for the system's and must stay valid. */

@@ -346,6 +346,13 @@ static void sweep_blocks(const sweeping *s, size_t from, size_t to, size_t size,
     }
 }
 
+size_t bf_objective_tile(size_t channels)
+{
+    const size_t wanted = 8, unit = 32;
+    return BF_CLAMP(BF_ROUND_UP(BF_CEIL_DIV(channels, wanted), unit), unit,
+                    (size_t)BF_MOST_COLUMNS);
+}
+
 size_t bf_objective_pitch(size_t columns)
 {
     return (BF_CEIL_DIV(columns, BF_PANEL) | 1) * BF_PANEL;
@@ -438,7 +445,7 @@ bf_status bf_objective_regress(const bf_objective *o, const float *cross, size_t
         return BF_OK;
     regression r = {o, cross, rows, false};
     double cost = (double)(count * o->depth * o->depth);
-    size_t step = o->device.queue ? bf_device_columns(o->depth) : BF_MOST_COLUMNS;
+    size_t step = o->device.queue ? bf_device_columns(o->depth) : bf_objective_tile(count);
     bf_parallel_for(o->device.queue ? NULL : o->parallel,
                     &(bf_loop){count, step, cost, regress_rows, &r});
     return r.out_of_memory ? BF_NO_MEMORY(err) : BF_OK;

@@ -57,6 +57,10 @@ typedef enum {
     BF_SWEEP_DESCENT,  /* last to first: the sum over j != i of H[i][j] / H[i][i] values[j] */
 } bf_sweep;
 
+/* How many of a layer's channels to sweep together, so that they make several pieces of a loop,
+ * each still wide enough for a kernel. */
+size_t bf_objective_tile(size_t channels);
+
 /* Whole panels, and an odd number of them, so that a column does not keep to a few cache sets. */
 size_t bf_objective_pitch(size_t columns);
 

@@ -18,9 +18,8 @@ enum { GROUP_TRIALS = 16 };
  * the first of these it needs none, and within the second two coarse ones are enough. */
 static const float narrow_reach = 0.25F, tiny_reach = 0.2F;
 
-/* So that a layer's channels make several pieces of a loop, each still wide enough for a kernel.
- * Narrower ones waste some of its lanes, which is better only than an idle core. */
-enum { WANTED_TILES = 8, TILE_UNIT = 32, LEAST_TILE = 8 };
+/* Narrow tiles waste some of a kernel's lanes, which is better only than an idle core. */
+enum { LEAST_TILE = 8 };
 
 /* A tile of work. Each column is one channel at one trial scale, so that the kernels run across
  * columns. Matrices are [depth][pitch] in the objective's order, and grids [groups][width].
@@ -429,7 +428,7 @@ bf_status bf_rounding_run(const bf_rounding_task *task, bf_qweight *out, double 
     all.most_columns = all.on_device ? bf_device_columns(depth) : BF_MOST_COLUMNS;
     size_t channels = all.most_columns;
     if (!all.on_device && objective->feedback)
-        channels = BF_MIN(channels, BF_ROUND_UP(BF_CEIL_DIV(task->count, WANTED_TILES), TILE_UNIT));
+        channels = bf_objective_tile(task->count);
     const size_t hands = 1 + (size_t)BF_MAX(bf_parallel_idle_cores(objective->parallel), 0);
     if (!all.on_device && bf_parallel_shares(objective->parallel, cost))
         channels = BF_MIN(channels, BF_ROUND_UP(BF_CEIL_DIV(task->count, hands), LEAST_TILE));

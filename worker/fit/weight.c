@@ -1,8 +1,8 @@
 #include "worker/fit/weight.h"
 
 #include <math.h>
-#include <stdlib.h>
 
+#include "common/base/row_loop.h"
 #include "common/base/util.h"
 #include "common/graph/attributes.h"
 #include "common/quant/methods.h"
@@ -29,6 +29,7 @@ typedef struct {
     bf_qweight outline;
     size_t groups, channels, depth, span;
     float *rows, *least_scales;
+    bool *aimless;      /* for each use: it came without targets */
     bf_pairing pairing; /* that 8-bit codes must respect, with `least_pair_scales` */
     float *least_pair_scales;
     const float *covariance;
@@ -111,45 +112,89 @@ static const double *mean_for(const bf_statistics *use, size_t channel)
     return use->mean + channel / use->columns * use->depth;
 }
 
-bf_status bf_fit_bias(const bf_statistics *use, const bf_qweight *weight, float *bias,
+typedef struct {
+    const bf_statistics *use;
+    const bf_qweight *weight;
+    float *bias;
+} correcting;
+
+static bf_status correct_biases(void *user, bf_rows *rows)
+{
+    const correcting *own = user;
+    const bf_statistics *use = own->use;
+    float *row;
+    BF_ALLOC(&rows->scratch, row, use->depth, rows->err);
+    for (size_t c = rows->first; c < rows->end; c++) {
+        bf_qweight_row(own->weight, (int64_t)c, row);
+        own->bias[c] = (float)(use->target[c] - dot(use->depth, row, mean_for(use, c)));
+    }
+    return BF_OK;
+}
+
+bf_status bf_fit_bias(const bf_statistics *use, const bf_qweight *weight, bf_parallel *parallel,
                       bf_error *err)
 {
-    float *row = malloc(use->depth * sizeof *row);
-    if (!row)
-        return BF_NO_MEMORY(err);
-    for (size_t c = 0; c < (size_t)weight->channels; c++) {
-        bf_qweight_row(weight, (int64_t)c, row);
-        bias[c] = (float)(use->target[c] - dot(use->depth, row, mean_for(use, c)));
-    }
-    free(row);
-    return BF_OK;
+    correcting own = {use, weight, (float *)bf_qweight_bias(weight, use->layer)};
+    return bf_row_loop_run(parallel, (size_t)weight->channels, use->depth, correct_biases, &own,
+                           err);
 }
 
-/* Without targets, a layer should keep the mean output that its float weights give. */
-static bf_status default_target(const fitting *f, bf_statistics *use, bf_arena *arena,
-                                bf_error *err)
+static bf_status each_piece(fitting *f, bf_status (*piece)(void *user, bf_rows *rows),
+                            bf_error *err)
+{
+    return bf_row_loop_run(f->fit->parallel, f->channels, f->depth, piece, f, err);
+}
+
+/* The bias that channel c needs with its float weights. Without targets, a layer should keep the
+ * mean output that those give. */
+static double aim_bias(const fitting *f, int use_index, size_t c)
 {
     const bf_net *net = f->fit->net;
+    const bf_statistics *use = &f->fit->uses[use_index];
     const bf_tensor *bias = bf_graph_constant(net->graph, net->layers[use->layer].bias);
-    BF_ALLOC(arena, use->target, f->channels, err);
-    for (size_t c = 0; c < f->channels; c++)
-        use->target[c] = (bias ? bf_tensor_real(bias, (int64_t)c) : 0) +
-                         dot(f->depth, f->rows + c * f->depth, mean_for(use, c));
+    const double product = dot(f->depth, f->rows + c * f->depth, mean_for(use, c));
+    if (f->aimless[use_index])
+        use->target[c] = (bias ? bf_tensor_real(bias, (int64_t)c) : 0) + product;
+    return use->target[c] - product;
+}
+
+static bf_status read_rows(void *user, bf_rows *rows)
+{
+    const fitting *f = user;
+    const bf_fit *fit = f->fit;
+    float *own = f->rows + rows->first * f->depth;
+    bf_extent extent = {0};
+    bf_site_rows(fit->net, fit->site, rows->first, rows->end, own);
+    fit->kernels->extent((rows->end - rows->first) * f->depth, own, &extent);
+    if (extent.nans || extent.infinities)
+        return BF_FAIL(rows->err, BF_BAD_INPUT,
+                       "the weights of %s hold NaN or infinity; check how the model was trained "
+                       "and exported",
+                       fit->net->sites[fit->site].name);
+    for (size_t c = rows->first; c < rows->end; c++) {
+        double bias = 0;
+        for (int u = 0; u < fit->use_count; u++)
+            bias = BF_MAX(bias, fabs(aim_bias(f, u, c)));
+        bias = fit->least_input_scale > 0 ? bias / fit->least_input_scale : 0;
+        f->least_scales[c] = BF_MAX((float)(bias / largest_bias_code), least_scale);
+    }
     return BF_OK;
 }
 
-static void find_least_scales(fitting *f)
+/* Sets the rows, their least scales, and any targets that are missing. */
+static bf_status read_weights(fitting *f, bf_arena *arena, bf_error *err)
 {
     const bf_fit *fit = f->fit;
-    for (size_t c = 0; c < f->channels; c++) {
-        double bias = 0;
-        for (int u = 0; fit->least_input_scale > 0 && u < fit->use_count; u++) {
-            const bf_statistics *use = &fit->uses[u];
-            double own = use->target[c] - dot(f->depth, f->rows + c * f->depth, mean_for(use, c));
-            bias = BF_MAX(bias, fabs(own) / fit->least_input_scale);
-        }
-        f->least_scales[c] = BF_MAX((float)(bias / largest_bias_code), least_scale);
-    }
+    BF_ALLOC(arena, f->rows, f->channels * f->depth, err);
+    BF_ALLOC(arena, f->least_scales, f->channels, err);
+    BF_ALLOC(arena, f->least_pair_scales, f->channels, err);
+    BF_ALLOC(arena, f->aimless, fit->use_count, err);
+    for (int u = 0; u < fit->use_count; u++)
+        if ((f->aimless[u] = !fit->uses[u].target))
+            BF_ALLOC(arena, fit->uses[u].target, f->channels, err);
+    BF_TRY(each_piece(f, read_rows, err));
+    bf_site_page_out(fit->net, fit->site);
+    return BF_OK;
 }
 
 static bool keeps_small_pairs(const bf_qweight *weight)
@@ -157,16 +202,30 @@ static bool keeps_small_pairs(const bf_qweight *weight)
     return weight->bits == 8 && bf_qweight_groups(weight) == 1;
 }
 
+typedef struct {
+    const fitting *f;
+    size_t first;
+} pairing;
+
+static void bound_pairs(void *user, size_t from, size_t end)
+{
+    const pairing *own = user;
+    const fitting *f = own->f;
+    for (size_t c = own->first + from; c < own->first + end; c++) {
+        float pair = bf_pairs_largest(f->pairing, f->rows + c * f->depth);
+        f->least_pair_scales[c] = BF_MAX(f->least_scales[c], pair / (BF_PAIR_LIMIT - pair_margin));
+    }
+}
+
 /* The least scales in a format, brought up to date for some channels. */
-static const float *least_scales_at(fitting *f, const bf_qweight *weight, size_t first,
+static const float *least_scales_at(const fitting *f, const bf_qweight *weight, size_t first,
                                     size_t count)
 {
     if (!keeps_small_pairs(weight))
         return f->least_scales;
-    for (size_t c = first; c < first + count; c++) {
-        float pair = bf_pairs_largest(f->pairing, f->rows + c * f->depth);
-        f->least_pair_scales[c] = BF_MAX(f->least_scales[c], pair / (BF_PAIR_LIMIT - pair_margin));
-    }
+    const double cost = BF_ELEMENT_COST * (double)(count * f->pairing.inputs * f->pairing.taps);
+    bf_parallel_for(f->fit->parallel,
+                    &(bf_loop){count, BF_ROW_UNIT, cost, bound_pairs, &(pairing){f, first}});
     return f->least_pair_scales;
 }
 
@@ -300,15 +359,14 @@ static bf_status add_format(fitting *f, int format, bf_arena *arena, bf_error *e
     return BF_OK;
 }
 
-static bf_status check_finite(const fitting *f, bf_error *err)
+static bf_status clip_pairs(void *user, bf_rows *rows)
 {
-    bf_extent extent = {0};
-    f->fit->kernels->extent(f->channels * f->depth, f->rows, &extent);
-    if (extent.nans || extent.infinities)
-        return BF_FAIL(err, BF_BAD_INPUT,
-                       "the weights of %s hold NaN or infinity; check how the model was trained "
-                       "and exported",
-                       f->fit->net->sites[f->fit->site].name);
+    const fitting *f = user;
+    for (const bf_fitted *out = f->out; out < f->out + f->count; out++) {
+        bf_qweight own = bf_qweight_slice(&out->weight, rows->first, rows->end);
+        if (keeps_small_pairs(&own))
+            bf_pairs_clip(f->pairing, &own);
+    }
     return BF_OK;
 }
 
@@ -338,18 +396,10 @@ bf_status bf_fit_weight(const bf_fit *fit, bf_formats formats, bf_arena *arena, 
     f.channels = (size_t)f.outline.channels;
     f.depth = (size_t)f.outline.length;
     f.span = bf_covariance_span(f.depth);
-    BF_ALLOC(arena, f.rows, f.channels * f.depth, err);
-    BF_ALLOC(arena, f.least_scales, f.channels, err);
-    BF_ALLOC(arena, f.least_pair_scales, f.channels, err);
     const bf_style *style = &fit->net->sites[fit->site].style;
     if (style->small_pairs && style->symmetric)
         f.pairing = bf_pairing_of(fit->net, fit->site);
-    bf_site_rows(fit->net, fit->site, f.rows);
-    BF_TRY(check_finite(&f, err));
-    for (int u = 0; u < fit->use_count; u++)
-        if (!fit->uses[u].target)
-            BF_TRY(default_target(&f, &fit->uses[u], arena, err));
-    find_least_scales(&f);
+    BF_TRY(read_weights(&f, arena, err));
     pool_covariances(&f);
     for (int id = 0; (id = bf_formats_next(formats, id));)
         BF_TRY(add_format(&f, id, arena, err));
@@ -363,12 +413,11 @@ bf_status bf_fit_weight(const bf_fit *fit, bf_formats formats, bf_arena *arena, 
             BF_TRY(status);
         }
     }
+    BF_TRY(each_piece(&f, clip_pairs, err));
     for (int i = 0; i < f.count; i++) {
-        if (keeps_small_pairs(&out[i].weight))
-            bf_pairs_clip(f.pairing, &out[i].weight);
         out[i].loss = f.energy > 0 && isfinite(out[i].loss) ? out[i].loss / f.energy : 0;
         for (int u = 0; u < fit->use_count; u++)
-            BF_TRY(bf_fit_bias(&fit->uses[u], &out[i].weight, out[i].weight.biases[u].values, err));
+            BF_TRY(bf_fit_bias(&fit->uses[u], &out[i].weight, fit->parallel, err));
     }
     return BF_OK;
 }

@@ -49,8 +49,8 @@ bf_status bf_fit_factor(const bf_fit *fit, bf_arena *arena, bf_error *err);
 bf_status bf_fit_weight(const bf_fit *fit, bf_formats formats, bf_arena *arena, bf_fitted *out,
                         bf_error *err);
 
-/* Sets the bias with which the weight gives a layer's mean output as `statistics` wants it. */
-bf_status bf_fit_bias(const bf_statistics *statistics, const bf_qweight *weight, float *bias,
-                      bf_error *err);
+/* Sets the weight's bias for a layer, so that it gives the mean output as `statistics` wants it. */
+bf_status bf_fit_bias(const bf_statistics *statistics, const bf_qweight *weight,
+                      bf_parallel *parallel, bf_error *err);
 
 #endif

@@ -43,7 +43,7 @@ static bf_status prepare_lane(bf_evaluator *e, const bf_evaluator_options *optio
                               evaluator_lane *lane, bf_error *err)
 {
     BF_TRY(bf_engine_create(e->net, options->kernels, &lane->engine, err));
-    bf_weights_share(lane->engine->weights, e->weights);
+    bf_weights_share(lane->engine->weights, e->weights, NULL);
     if (options->device)
         BF_TRY(bf_device_queue_create(options->device, &lane->queue, err));
     bf_engine_use(lane->engine, lane->queue);

@@ -61,8 +61,7 @@ static bf_status correct_bias(const refitting *r, int site, const bf_statistics 
     const bf_work *work = r->work;
     BF_TRY(bf_qweight_load(work->net, site, &work->env->blobs, &r->point.weights[site], arena,
                            weight, work->err));
-    return bf_fit_bias(statistics, weight, (float *)bf_qweight_bias(weight, statistics->layer),
-                       work->err);
+    return bf_fit_bias(statistics, weight, work->env->parallel, work->err);
 }
 
 static bf_status solve(const refitting *r, bf_statistics *statistics, bf_arena *arena,

@@ -204,6 +204,20 @@ static bf_fit fit_of(const bf_work *work, int site)
                     .site = site};
 }
 
+typedef struct {
+    const bf_blobs *blobs;
+    bf_fitted fitted[BF_FORMAT_SLOTS];
+    bf_rounded rounded[BF_FORMAT_SLOTS];
+} saving;
+
+static bf_status save_format(void *user, size_t index, bf_error *err)
+{
+    saving *s = user;
+    const bf_fitted *own = &s->fitted[index];
+    s->rounded[index] = (bf_rounded){.loss = own->loss, .reach = bf_qweight_reach(&own->weight)};
+    return bf_qweight_save(&own->weight, s->blobs, &s->rounded[index].weight, err);
+}
+
 static bf_status round_site(rounding *r, const bf_round_request *request, bf_arena *arena)
 {
     bf_work *work = r->work;
@@ -228,15 +242,16 @@ static bf_status round_site(rounding *r, const bf_round_request *request, bf_are
         BF_TRY(bf_recurrent_moments(work, request->site, arena, &recurrent));
         fit.recurrent = &recurrent;
     }
-    bf_fitted fitted[BF_FORMAT_SLOTS];
+    saving out = {.blobs = &work->env->blobs};
     BF_TRY(bf_work_fetch(work, request->site));
-    BF_TRY(bf_fit_weight(&fit, request->formats, arena, fitted, work->err));
+    BF_TRY(bf_fit_weight(&fit, request->formats, arena, out.fitted, work->err));
     BF_TRY(bf_work_poll(work));
-    for (int i = 0; i < bf_formats_count(request->formats); i++) {
-        bf_rounded rounded = {.loss = fitted[i].loss, .reach = bf_qweight_reach(&fitted[i].weight)};
-        BF_TRY(bf_qweight_save(&fitted[i].weight, &work->env->blobs, &rounded.weight, work->err));
-        pack_rounded(&rounded, work->result);
-    }
+    const size_t count = (size_t)bf_formats_count(request->formats);
+    const double cost =
+        BF_ELEMENT_COST * (double)count * (double)work->net->space.elements[fit.site];
+    BF_TRY(bf_parallel_try(out.blobs->parallel, count, cost, save_format, &out, work->err));
+    for (size_t i = 0; i < count; i++)
+        pack_rounded(&out.rounded[i], work->result);
     return BF_OK;
 }
 

@@ -67,7 +67,7 @@ static bf_status load_net(bf_runner *runner, const bf_hash *hash, bf_error *err)
         bf_net_cache_evict_others(env->nets, net, runner->queue);
     BF_TRY(bf_engine_create(net->net, env->kernels, &runner->engine, err));
     runner->engine->parallel = env->parallel;
-    bf_weights_share(runner->engine->weights, net->weights);
+    bf_weights_share(runner->engine->weights, net->weights, env->parallel);
     return BF_OK;
 }
 
