@@ -71,22 +71,20 @@ bf_status bf_parallel_try(bf_parallel *parallel, size_t count, double cost,
                           bf_status (*task)(void *user, size_t index, bf_error *err), void *user,
                           bf_error *err);
 
-/* What the pieces of one loop must do in order. Every piece takes the same turns, and each waits
- * until the piece before it has had that turn. Meanwhile it helps with the loops of the others,
- * whose own pieces therefore must take none.
+/* The same where some things must be done in order. Every task takes the same *turns*, and each
+ * waits until the task before it has had that turn. Meanwhile it helps with the loops of the
+ * others, which therefore take no turns of their own.
  *
- *     piece 0   run  [1]  run  [2]  run  [3]
- *     piece 1   run  ..[1]  run  [2]  run  [3]
+ *     task 0   run  [1]  run  [2]  run  [3]
+ *     task 1   run  ..[1]  run  [2]  run  [3]
  */
-typedef struct bf_turns {
-    const struct bf_turns *before; /* NULL for the first piece */
-    atomic_int had;
-} bf_turns;
+typedef struct bf_turns bf_turns;
+typedef bf_status bf_task_in_turns(void *user, size_t index, bf_turns *turns, bf_error *err);
+bf_status bf_parallel_try_in_turns(bf_parallel *parallel, size_t count, bf_task_in_turns *task,
+                                   void *user, bf_error *err);
 
-void bf_turns_begin(const bf_turns *turns);
+/* Fails if an earlier task has. A task that fails need not end its turn. */
+bf_status bf_turns_begin(const bf_turns *turns, bf_error *err);
 void bf_turns_end(bf_turns *turns);
-
-/* Gives up those that are left. Every piece ends with this. */
-void bf_turns_leave(bf_turns *turns);
 
 #endif

@@ -1,44 +1,14 @@
 #include "coordinator/data/data.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/util.h"
-#include "coordinator/data/filling.h"
-#include "coordinator/data/labels.h"
-#include "coordinator/data/source.h"
+#include "coordinator/data/state.h"
 #include "coordinator/prepare/kv_cache.h"
 
 /* Normalised pixels stay far below this, and 0..255 pictures pass it. */
 static const float RAW_PIXEL_THRESHOLD = 16;
-
-/* Whether an input has been the same in every sample that was read. */
-typedef struct {
-    bool varies;
-    size_t size;
-    void *first; /* NULL until a sample is read */
-} variation;
-
-struct bf_data {
-    bf_arena arena;
-    bf_log log;
-    bf_preprocessing preprocessing;
-    bf_listing listing;
-    bf_source *source;
-    bf_labels *labels;
-    int input_count, batch;
-    bf_feed *feeds;
-    bf_shape *shapes;
-    unsigned *ragged;
-    const char *mask;      /* the name of one that has hidden a position */
-    bf_sample_range *seen; /* for each input, over all that has been read */
-    variation *variations;
-    size_t first_read;
-    bool several_read;
-    bf_buffer scratch, unfilled;
-    bool refuse_non_finite, warned_non_finite;
-};
 
 static bf_status describe_inputs(bf_data *data, const bf_graph *graph, bf_error *err)
 {
@@ -164,8 +134,6 @@ void bf_data_close(bf_data *data)
     if (data->source && data->source->close)
         data->source->close(data->source);
     bf_labels_close(data->labels);
-    bf_buffer_clear(&data->scratch);
-    bf_buffer_clear(&data->unfilled);
     bf_arena_clear(&data->arena);
     free(data);
 }
@@ -212,33 +180,6 @@ void bf_data_match(bf_data *a, bf_data *b)
     settle_shapes(b);
 }
 
-/* *own is the input's feed as it would be for this sample alone. */
-static bf_status read_row(bf_data *data, size_t sample, int input, bf_tensor *row, bf_feed *own,
-                          const char **file, bf_error *err)
-{
-    BF_TRY(data->source->read(data->source, sample, input, row, file, err));
-    *own = data->feeds[input];
-    bf_data_layout layout = data->listing.has_images ? BF_LAYOUT_NHWC : data->preprocessing.layout;
-    if (own->ragged)
-        bf_feed_fit_other(&data->feeds[input], &row->shape, layout, own);
-    return BF_OK;
-}
-
-bf_status bf_data_shortest(bf_data *data, size_t *sample, const char **file, bf_shape *shapes,
-                           bf_error *err)
-{
-    *sample = data->source->shortest;
-    for (int i = 0; i < data->input_count; i++) {
-        bf_feed own;
-        shapes[i] = data->shapes[i];
-        if (data->feeds[i].supplied)
-            continue;
-        BF_TRY(read_row(data, *sample, i, &(bf_tensor){0}, &own, file, err));
-        shapes[i] = bf_feed_run_shape(&own, data->batch);
-    }
-    return BF_OK;
-}
-
 int64_t bf_data_label_count(const bf_data *data)
 {
     return data->labels ? bf_labels_width(data->labels) : 0;
@@ -258,114 +199,6 @@ void bf_data_forget(bf_data *data)
 {
     if (data->source->forget)
         data->source->forget(data->source);
-}
-
-static bf_status note_range(bf_data *data, size_t sample, int input, const char *file,
-                            const bf_sample_range *range, bf_error *err)
-{
-    bf_sample_range *seen = &data->seen[input];
-    seen->low = BF_MIN(seen->low, range->low);
-    seen->high = BF_MAX(seen->high, range->high);
-    seen->minus_infinity |= range->minus_infinity;
-
-    const char *name = data->feeds[input].name;
-    const char *found = range->nan              ? "NaN"
-                        : range->plus_infinity  ? "infinity"
-                        : range->minus_infinity ? "minus infinity"
-                                                : NULL;
-    if (data->refuse_non_finite && (range->nan || range->plus_infinity))
-        return BF_FAIL(err, BF_BAD_INPUT,
-                       "%s: sample %zu of input \"%s\" holds %s, and no error can be measured on "
-                       "values that are not finite; remove or repair the sample",
-                       file, sample, name, found);
-    if (found && !data->warned_non_finite)
-        bf_log_say(&data->log, BF_LOG_WARNING,
-                   "%s: sample %zu of input \"%s\" holds %s, so its outputs may not be finite",
-                   file, sample, name, found);
-    data->warned_non_finite |= found != NULL;
-    return BF_OK;
-}
-
-static bf_status note_variation(bf_data *data, size_t sample, int input, const void *values,
-                                size_t size, bf_error *err)
-{
-    variation *seen = &data->variations[input];
-    if (!seen->first) {
-        *seen = (variation){.size = size, .first = bf_arena_copy(&data->arena, values, size)};
-        data->first_read = sample;
-        return seen->first ? BF_OK : BF_NO_MEMORY(err);
-    }
-    data->several_read |= sample != data->first_read;
-    seen->varies = seen->varies || size != seen->size || memcmp(seen->first, values, size) != 0;
-    return BF_OK;
-}
-
-/* Writes one sample of one input at the net's shape, and its part of the sample's flags. */
-static bf_status read_input(bf_data *data, const bf_net *net, size_t sample, int input, void *out,
-                            uint8_t *flags, bf_error *err)
-{
-    const bf_tensor *wanted = &net->graph->values[net->graph->inputs[input]].tensor;
-    bf_feed own, full = data->feeds[input];
-    for (int axis = 0; axis < full.sample.rank; axis++)
-        full.sample.dims[axis] = wanted->shape.dims[axis + full.batched];
-    bf_tensor row;
-    const char *file;
-    BF_TRY(read_row(data, sample, input, &row, &own, &file, err));
-    bf_tensor values = {wanted->dtype, own.sample, out};
-    bool is_short = !bf_shape_equal(&own.sample, &full.sample);
-    data->unfilled.size = 0;
-    if (is_short && !(values.data = bf_buffer_extend(&data->unfilled, bf_tensor_bytes(&values))))
-        return BF_NO_MEMORY(err);
-    bf_sample_range range;
-    bf_status status = bf_feed_convert(&own, &data->preprocessing, &row, values.dtype, values.data,
-                                       &data->scratch, &range, err);
-    if (status != BF_OK) {
-        bf_error_prefix(err, "%s, sample %zu", file, sample);
-        return status;
-    }
-    BF_TRY(note_variation(data, sample, input, values.data, bf_tensor_bytes(&values), err));
-    if (is_short)
-        bf_filling_fill(&full, &values, out);
-    if (flags && bf_filling_flag(net, input, &full, &own.sample, out, flags) > 0)
-        data->mask = full.name;
-    return note_range(data, sample, input, file, &range, err);
-}
-
-static bf_status read_shard(bf_data *data, const bf_net *net, const size_t *indices, int count,
-                            int64_t label_count, bf_arena *arena, bf_shard *out, bf_error *err)
-{
-    assert(net->graph->input_count == data->input_count && net->batch == data->batch);
-    bf_shard shard;
-    BF_TRY(bf_shard_create(net, count, label_count, arena, &shard, err));
-    for (int s = 0; s < count; s++) {
-        assert(indices[s] < data->source->count);
-        uint8_t *flags = shard.flags ? shard.flags + (size_t)s * net->padding.flag_count : NULL;
-        for (int i = 0; i < data->input_count; i++) {
-            size_t size = bf_shard_input_bytes(net, i);
-            if (!data->feeds[i].supplied)
-                BF_TRY(read_input(data, net, indices[s], i, (char *)shard.inputs[i] + s * size,
-                                  flags, err));
-        }
-        if (label_count > 0)
-            BF_TRY(bf_labels_read(data->labels, indices[s], shard.labels + s * label_count, err));
-    }
-    bf_shard_fill(net, &shard);
-    *out = shard;
-    return BF_OK;
-}
-
-bf_status bf_data_read(bf_data *data, const bf_net *net, const size_t *indices, int count,
-                       bf_arena *arena, bf_shard *out, bf_error *err)
-{
-    if (data->labels)
-        BF_TRY(bf_labels_check(data->labels, net, err));
-    return read_shard(data, net, indices, count, bf_data_label_count(data), arena, out, err);
-}
-
-bf_status bf_data_read_inputs(bf_data *data, const bf_net *net, const size_t *indices, int count,
-                              bf_arena *arena, bf_shard *out, bf_error *err)
-{
-    return read_shard(data, net, indices, count, 0, arena, out, err);
 }
 
 /* Values are compared, since minus zero is zero too. */

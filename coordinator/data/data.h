@@ -73,6 +73,22 @@ bf_status bf_data_read(bf_data *data, const bf_net *net, const size_t *indices, 
 bf_status bf_data_read_inputs(bf_data *data, const bf_net *net, const size_t *indices, int count,
                               bf_arena *arena, bf_shard *out, bf_error *err);
 
+/* Samples that are read as shards, several at once. */
+typedef struct {
+    bf_data *data;
+    const bf_net *net;
+    const size_t *indices;
+    size_t count, shard_size;
+    /* Before each shard, in order, with the count of the samples before it. It may end the reading.
+     */
+    bf_status (*announce)(void *user, size_t done, bf_error *err);
+    /* On any thread. The shard lasts until this returns. */
+    bf_status (*visit)(void *user, size_t index, const bf_shard *shard, bf_error *err);
+    void *user;
+} bf_shard_stream;
+
+bf_status bf_data_stream(bf_shard_stream stream, bf_parallel *cores, bf_error *err);
+
 /* Of the samples read so far: warns of each input that has been the same in all of them, and says
  * if a mask has hidden any padding. */
 void bf_data_remark(const bf_data *data);

@@ -1,15 +1,22 @@
 /* Samples from image files, brought to one size. */
 #include <inttypes.h>
 #include <math.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/util.h"
 #include "coordinator/data/image.h"
 #include "coordinator/data/source.h"
 
-enum { REMEMBERED_BYTES = 128 << 20, READ_AHEAD = 32 };
+enum { REMEMBERED_BYTES = 128 << 20 };
 enum { MOST_DECODERS = 8 }; /* each holds an image at its full size */
+/* Images are decoded ahead in windows, which double while they are too brief to delay an interrupt.
+ */
+enum { FIRST_WINDOW = 32 };
+static const double brief_seconds = 0.25;
+
 enum { DEEP_STEP = UINT16_MAX / UINT8_MAX };
 
 typedef struct {
@@ -25,6 +32,7 @@ typedef struct {
     uint8_t *remembered; /* their pixels */
     bool *known;
     bf_parallel *cores;
+    size_t window;
 } image_source;
 
 static bf_status load(image_source *source, size_t sample, int channels, bf_arena *arena,
@@ -123,18 +131,21 @@ static bf_status decode(image_source *source, size_t sample, bf_arena *arena, co
 typedef struct {
     image_source *source;
     size_t start;
+    sem_t decoders;
 } window;
 
 /* A bad file stays unknown, and is reported when its turn comes. */
-static void decode_ahead(void *user, size_t first, size_t end)
+static void decode_ahead(void *user, size_t index, size_t end)
 {
-    const window *w = user;
-    for (size_t i = first; i < end; i++) {
-        bf_arena arena = {0};
-        const uint16_t *deep;
-        decode(w->source, w->start + i, &arena, &deep, NULL);
-        bf_arena_clear(&arena);
-    }
+    (void)end;
+    window *w = user;
+    bf_arena arena = {0};
+    const uint16_t *deep;
+    if (sem_wait(&w->decoders) != 0)
+        return;
+    decode(w->source, w->start + index, &arena, &deep, NULL);
+    bf_arena_clear(&arena);
+    sem_post(&w->decoders);
 }
 
 /* Only for a reader that goes through the samples in order. */
@@ -143,9 +154,14 @@ static void read_ahead(image_source *source, size_t sample)
     if (sample == 0 || sample >= source->room || source->known[sample] ||
         !source->known[sample - 1])
         return;
-    size_t count = BF_MIN(source->room - sample, (size_t)READ_AHEAD);
-    bf_parallel_for(source->cores, &(bf_loop){count, READ_AHEAD / MOST_DECODERS, INFINITY,
-                                              decode_ahead, &(window){source, sample}});
+    const size_t count = BF_MIN(source->room - sample, source->window);
+    const double start = bf_clock_now();
+    window w = {source, .start = sample};
+    sem_init(&w.decoders, 0, MOST_DECODERS);
+    bf_parallel_for(source->cores, &(bf_loop){count, 1, INFINITY, decode_ahead, &w});
+    sem_destroy(&w.decoders);
+    if (count == source->window && bf_clock_now() - start < brief_seconds)
+        source->window *= 2;
 }
 
 static bf_status make_fractions(image_source *source, const uint16_t *deep, bf_tensor *out,
@@ -196,6 +212,7 @@ static bf_status remember(bf_source *base, bf_parallel *cores, bf_error *err)
     BF_ALLOC(&source->memory, source->known, room, err);
     source->room = room;
     source->cores = cores;
+    source->window = FIRST_WINDOW;
     return BF_OK;
 }
 

@@ -1,6 +1,5 @@
 #include "coordinator/results/identity.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/util.h"
@@ -8,8 +7,8 @@
 /* Runs on disk depend on SPREAD_SAMPLES and on the order in which things are hashed. */
 enum { SPREAD_SAMPLES = 64, LARGE_SET = 4096 };
 
-/* Read at a time, and hashed side by side. */
-enum { WAVE_SAMPLES = 64, WAVE_BYTES = 4 << 20 };
+/* Read at a time by a thread, and by all. */
+enum { SHARD_SAMPLES = 16, SHARD_BYTES = 1 << 20, WAVE_SAMPLES = 1024 };
 
 static void chain(bf_hash *hash, const void *data, size_t size)
 {
@@ -46,28 +45,27 @@ bool bf_model_identity_equal(const bf_model_identity *a, const bf_model_identity
 }
 
 typedef struct {
-    const bf_net *net;
-    int count;
+    bf_shard_stream stream;
+    const bf_log *log;
+    const volatile sig_atomic_t *interrupted;
     size_t indices[WAVE_SAMPLES];
-    bf_shard shard;
     bf_hash hashes[WAVE_SAMPLES];
 } wave;
 
-static void hash_sample(void *user, size_t sample, size_t end)
+static bf_status announce(void *user, size_t done, bf_error *err)
 {
-    (void)end;
-    wave *w = user;
-    w->hashes[sample] = bf_shard_hash_sample(w->net, &w->shard, sample);
+    const wave *w = user;
+    bf_log_progress(w->log, "checking the data", w->indices[done], bf_data_count(w->stream.data));
+    return *w->interrupted ? BF_FAIL(err, BF_STOPPED, "interrupted") : BF_OK;
 }
 
-static bf_status hash_wave(bf_data *data, bf_parallel *cores, wave *w, bf_error *err)
+static bf_status hash_samples(void *user, size_t index, const bf_shard *shard, bf_error *err)
 {
-    bf_arena arena = {0};
-    bf_status status = bf_data_read(data, w->net, w->indices, w->count, &arena, &w->shard, err);
-    if (status == BF_OK)
-        bf_parallel_for(cores, &(bf_loop){(size_t)w->count, 1, INFINITY, hash_sample, w});
-    bf_arena_clear(&arena);
-    return status;
+    (void)err;
+    wave *w = user;
+    for (size_t i = 0; i < (size_t)shard->samples; i++)
+        w->hashes[index * w->stream.shard_size + i] = bf_shard_hash_sample(w->stream.net, shard, i);
+    return BF_OK;
 }
 
 bf_status bf_data_identify(bf_data *data, const bf_net *net, size_t used, bf_parallel *cores,
@@ -76,18 +74,17 @@ bf_status bf_data_identify(bf_data *data, const bf_net *net, size_t used, bf_par
 {
     uint64_t count = bf_data_count(data);
     size_t stride = BF_CEIL_DIV(count, SPREAD_SAMPLES);
-    const int most = (int)BF_CLAMP(WAVE_BYTES / (1 + bf_shard_sample_bytes(net)), 1, WAVE_SAMPLES);
+    const size_t size = BF_CLAMP(SHARD_BYTES / (1 + bf_shard_sample_bytes(net)), 1, SHARD_SAMPLES);
     *out = (bf_data_identity){.has_whole = used == 0 || count <= BF_MAX(used, (size_t)LARGE_SET)};
     chain(&out->spread, &count, sizeof count);
     for (size_t next = 0; next < count;) {
-        if (*interrupted)
-            return BF_FAIL(err, BF_STOPPED, "interrupted");
-        bf_log_progress(log, "checking the data", next, count);
-        wave w = {.net = net};
-        for (; w.count < most && next < count; next += out->has_whole ? 1 : stride)
-            w.indices[w.count++] = next;
-        BF_TRY(hash_wave(data, cores, &w, err));
-        for (int i = 0; i < w.count; i++) {
+        wave w = {{data, net, w.indices, 0, size, announce, hash_samples, &w},
+                  log,
+                  .interrupted = interrupted};
+        for (; w.stream.count < WAVE_SAMPLES && next < count; next += out->has_whole ? 1 : stride)
+            w.indices[w.stream.count++] = next;
+        BF_TRY(bf_data_stream(w.stream, cores, err));
+        for (size_t i = 0; i < w.stream.count; i++) {
             chain(&out->whole, &w.hashes[i], sizeof *w.hashes);
             if (w.indices[i] % stride == 0)
                 chain(&out->spread, &w.hashes[i], sizeof *w.hashes);

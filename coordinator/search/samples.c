@@ -1,5 +1,4 @@
 /* Divides the samples between fitting, checking and validation, and stores them as shards. */
-#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/random.h"
@@ -12,7 +11,6 @@ enum {
     MOST_CHECKED = 256,
     LARGEST_SHARD = 16,
     SHARD_BYTES = 8 << 20,
-    WAVE_SHARDS = 16, /* read at a time, up to half that size in all, and packed side by side */
 };
 
 /* A shard is the least work that a job can be given. */
@@ -94,70 +92,64 @@ typedef struct {
     bf_samples *out;
 } portion;
 
-/* Shards [first, first + count) of a portion. */
 typedef struct {
-    bf_searching *s;
-    const portion *portion;
-    size_t first, count;
-    bf_arena arena;
-    bf_shard shards[WAVE_SHARDS];
-    bf_hash sums[WAVE_SHARDS];
-} wave;
+    const bf_searching *s;
+    bf_samples *out;
+    size_t done, total; /* samples: of the portions before this one, and of all */
+    bf_hash *sums;      /* for each shard; NULL unless they are wanted */
+} storing;
 
-static bf_status store_shard(void *user, size_t index, bf_error *err)
+static bf_status announce(void *user, size_t done, bf_error *err)
 {
-    wave *w = user;
+    const storing *own = user;
+    bf_log_progress(own->s->in->log, "reading samples", own->done + done, own->total);
+    return bf_dispatch_poll(own->s->in->dispatch, err);
+}
+
+static bf_status store_shard(void *user, size_t index, const bf_shard *shard, bf_error *err)
+{
+    const storing *own = user;
     bf_buffer packed = {0};
-    if (w->portion->out == &w->s->validation)
-        add_hashes(w->s->net, &w->shards[index], &w->sums[index]);
-    bf_shard_pack(w->s->net, &w->shards[index], &packed);
+    if (own->sums)
+        add_hashes(own->s->net, shard, &own->sums[index]);
+    bf_shard_pack(own->s->net, shard, &packed);
     bf_status status = bf_buffer_check(&packed, err);
     if (status == BF_OK)
-        status = bf_store_put_scratch(w->s->in->store, bf_buffer_span(&packed),
-                                      &w->portion->out->shards[w->first + index], err);
+        status = bf_store_put_scratch(own->s->in->store, bf_buffer_span(&packed),
+                                      &own->out->shards[index], err);
     bf_buffer_clear(&packed);
     return status;
 }
 
-static bf_status store_wave(wave *w)
+static bf_status store_portion(bf_searching *s, const portion *p, size_t done, size_t total)
 {
-    bf_searching *s = w->s;
-    const portion *p = w->portion;
-    const size_t size = shard_size(s), bytes = size * bf_shard_sample_bytes(s->net);
-    for (size_t at = w->first * size;
-         at < p->count && w->count < WAVE_SHARDS && w->count * bytes < SHARD_BYTES / 2;
-         at += size, w->count++) {
-        const int count = p->out->sizes[w->first + w->count] = (int)BF_MIN(size, p->count - at);
-        BF_TRY(bf_dispatch_poll(s->in->dispatch, s->err));
-        qsort(p->indices + at, (size_t)count, sizeof *p->indices, ascending);
-        BF_TRY(bf_data_read(p->data, s->net, p->indices + at, count, &w->arena,
-                            &w->shards[w->count], s->err));
+    const size_t size = shard_size(s), shards = BF_CEIL_DIV(p->count, size);
+    storing own = {s, p->out, done, total, NULL};
+    p->out->shard_count = (int)shards;
+    BF_ALLOC(s->arena, p->out->shards, shards, s->err);
+    BF_ALLOC(s->arena, p->out->sizes, shards, s->err);
+    if (p->out == &s->validation)
+        BF_ALLOC(s->arena, own.sums, shards, s->err);
+    for (size_t i = 0; i < shards; i++) {
+        p->out->sizes[i] = (int)BF_MIN(size, p->count - i * size);
+        qsort(p->indices + i * size, (size_t)p->out->sizes[i], sizeof *p->indices, ascending);
     }
-    BF_TRY(bf_parallel_try(s->in->cores, w->count, INFINITY, store_shard, w, s->err));
-    for (size_t i = 0; i < w->count; i++)
-        add_hash(&s->validation_sum, &w->sums[i]);
+    BF_TRY(bf_data_stream(
+        (bf_shard_stream){p->data, s->net, p->indices, p->count, size, announce, store_shard, &own},
+        s->in->cores, s->err));
+    for (size_t i = 0; own.sums && i < shards; i++)
+        add_hash(&s->validation_sum, &own.sums[i]);
     return BF_OK;
 }
 
 static bf_status store_portions(bf_searching *s, const portion *portions, size_t count)
 {
-    size_t size = shard_size(s), total = 0, done = 0;
+    size_t total = 0, done = 0;
     for (size_t i = 0; i < count; i++)
         total += portions[i].count;
-    for (const portion *p = portions; p < portions + count; done += p++->count) {
-        p->out->shard_count = (int)BF_CEIL_DIV(p->count, size);
-        BF_ALLOC(s->arena, p->out->shards, p->out->shard_count, s->err);
-        BF_ALLOC(s->arena, p->out->sizes, p->out->shard_count, s->err);
-        for (size_t first = 0; first < (size_t)p->out->shard_count;) {
-            wave w = {s, p, .first = first};
-            bf_status status = store_wave(&w);
-            bf_arena_clear(&w.arena);
-            BF_TRY(status);
-            first += w.count;
-            bf_log_progress(s->in->log, "reading samples", done + BF_MIN(first * size, p->count),
-                            total);
-        }
-    }
+    for (const portion *p = portions; p < portions + count; done += p++->count)
+        BF_TRY(store_portion(s, p, done, total));
+    bf_log_progress(s->in->log, "reading samples", total, total);
     return BF_OK;
 }
 

@@ -7,7 +7,7 @@
 /* Shards are loaded until there is this much to share. */
 enum { WAVE_BYTES = 16 << 20, WAVE_BLOCKS = 48 };
 
-typedef struct bf_walk {
+typedef struct {
     bf_work *work;
     bf_block_visitor *visit;
     void *user;
@@ -16,7 +16,6 @@ typedef struct bf_walk {
     bf_shard shards[WAVE_BLOCKS];
     bf_arena arenas[WAVE_BLOCKS];
     bf_work_block *blocks;
-    atomic_int status; /* of the first block to fail */
 } walk;
 
 /* bf_work_poll, for any thread. */
@@ -27,10 +26,8 @@ static bf_status poll_job(const bf_work *work, bf_error *err)
 
 bf_status bf_blocks_begin_turn(const bf_work_block *block)
 {
-    bf_turns_begin(block->turns);
-    if (block->walk->status != BF_OK)
-        return BF_FAIL(block->err, BF_STOPPED, "another block failed");
-    return poll_job(block->walk->work, block->err);
+    BF_TRY(bf_turns_begin(block->turns, block->err));
+    return poll_job(block->work, block->err);
 }
 
 void bf_blocks_end_turn(const bf_work_block *block)
@@ -38,8 +35,12 @@ void bf_blocks_end_turn(const bf_work_block *block)
     bf_turns_end(block->turns);
 }
 
-static bf_status visit_on_lane(const walk *w, bf_work_block *block)
+static bf_status visit_block(void *user, size_t index, bf_turns *turns, bf_error *err)
 {
+    const walk *w = user;
+    bf_work_block *block = &w->blocks[index];
+    block->turns = turns;
+    block->err = err;
     BF_TRY(poll_job(w->work, block->err));
     BF_TRY(bf_engine_claim_lane(w->work->engine, &block->engine, block->err));
     bf_status status =
@@ -49,19 +50,6 @@ static bf_status visit_on_lane(const walk *w, bf_work_block *block)
     bf_frame_free(block->frame);
     bf_engine_release_lane(block->engine);
     return status;
-}
-
-static void visit_block(void *user, size_t index, size_t end)
-{
-    (void)end;
-    walk *w = user;
-    bf_work_block *block = &w->blocks[index];
-    bf_error error;
-    block->err = &error;
-    bf_status status = w->status == BF_OK ? visit_on_lane(w, block) : BF_OK;
-    if (status != BF_OK && atomic_compare_exchange_strong(&w->status, &(int){BF_OK}, status))
-        bf_error_format(w->work->err, "%s", error.message);
-    bf_turns_leave(block->turns);
 }
 
 static bf_status load_shard(void *user, size_t index, bf_error *err)
@@ -86,15 +74,12 @@ static bf_status visit_wave(walk *w, size_t shard_count)
     w->blocks = NULL;
     for (size_t i = 0; i < shard_count; i++) {
         for (int run = 0; run < w->shards[i].runs; run += work->engine->program->most_runs) {
-            bf_work_block block = {&w->shards[i], &w->hashes[i], .first_run = run, .walk = w};
-            BF_ALLOC(w->arenas, block.turns, 1, work->err);
-            block.turns->before = count ? w->blocks[count - 1].turns : NULL;
+            bf_work_block block = {&w->shards[i], &w->hashes[i], .first_run = run, .work = work};
             BF_APPEND(w->arenas, w->blocks, count, block, work->err);
         }
     }
-    bf_parallel_for(w->shared ? work->env->parallel : NULL,
-                    &(bf_loop){count, 1, INFINITY, visit_block, w});
-    return (bf_status)w->status;
+    return bf_parallel_try_in_turns(w->shared ? work->env->parallel : NULL, count, visit_block, w,
+                                    work->err);
 }
 
 /* Shards are much of a size. */

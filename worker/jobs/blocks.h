@@ -14,7 +14,7 @@ typedef struct {
     bf_engine *engine;
     bf_error *err;
     bf_turns *turns;
-    const struct bf_walk *walk;
+    const bf_work *work;
 } bf_work_block;
 
 /* One that keeps `frame` sets it to NULL, and moves it to the pool of the job's engine. */
@@ -26,7 +26,8 @@ bf_status bf_blocks_each(bf_work *work, bf_block_visitor *visit, void *user);
 /* On any threads. Visitors change what they share only in turns. */
 bf_status bf_blocks_share(bf_work *work, bf_block_visitor *visit, void *user);
 
-/* Fails as bf_work_poll does, or if another block has. A visitor that fails need not end its turn.
+/* Fails as bf_work_poll does, or if an earlier block has. A visitor that fails need not end its
+ * turn.
  */
 bf_status bf_blocks_begin_turn(const bf_work_block *block);
 void bf_blocks_end_turn(const bf_work_block *block);

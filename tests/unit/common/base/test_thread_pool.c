@@ -128,7 +128,6 @@ END_TEST
 typedef struct {
     bf_parallel *parallel;
     meeting meeting;
-    bf_turns turns[CORES];
     int order[CORES], ended;
 } nest;
 
@@ -141,23 +140,24 @@ static void meet_within(void *user, size_t first, size_t end)
         bf_parallel_for(n->parallel, &(bf_loop){100, 1, dear, meet, &n->meeting});
 }
 
-static void meet_in_turn(void *user, size_t first, size_t end)
+static bf_status meet_in_turn(void *user, size_t index, bf_turns *turns, bf_error *err)
 {
     nest *n = user;
-    bf_turns_begin(&n->turns[first]);
-    meet_within(n, first, end);
-    n->order[n->ended++] = (int)first;
-    bf_turns_end(&n->turns[first]);
-    bf_turns_leave(&n->turns[first]);
+    BF_TRY(bf_turns_begin(turns, err));
+    meet_within(n, index, index + 1);
+    n->order[n->ended++] = (int)index;
+    bf_turns_end(turns);
+    return BF_OK;
 }
 
 START_TEST(threads_that_wait_help_with_inner_loops)
 {
     bf_parallel parallel = bf_parallel_begin(pool);
     nest n = {&parallel, .meeting.expected = CORES};
-    for (int i = 1; i < CORES; i++)
-        n.turns[i].before = &n.turns[i - 1];
-    bf_parallel_for(&parallel, &(bf_loop){CORES, 1, dear, _i ? meet_in_turn : meet_within, &n});
+    if (_i)
+        ASSERT_OK(bf_parallel_try_in_turns(&parallel, CORES, meet_in_turn, &n, ERR));
+    else
+        bf_parallel_for(&parallel, &(bf_loop){CORES, 1, dear, meet_within, &n});
     ck_assert(!n.meeting.crowded);
     for (int i = 0; _i && i < CORES; i++)
         ck_assert_int_eq(n.order[i], i);
