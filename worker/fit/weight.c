@@ -20,6 +20,9 @@ static const float pair_margin = 2;
  * weight too, that is added to the covariance at this share of its mean variance. */
 static const double lookup_damping = 0.3;
 
+/* Over a weight, at the least. */
+static const double rounding_passes = 4;
+
 /* A convolution's patches overlap, and so say less than as many separate rows. With fewer than this
  * for each input, a deep one's regression fits more noise than error, and is the dearest of all. */
 enum { DEEP_CONVOLUTION = 2048, ROWS_AN_INPUT = 16 };
@@ -204,29 +207,34 @@ static bool keeps_small_pairs(const bf_qweight *weight)
 
 typedef struct {
     const fitting *f;
-    size_t first;
-} pairing;
+    size_t first, count; /* channels */
+    const bf_objective *objective;
+    const bf_fitted *leader;
+} channel_group;
 
 static void bound_pairs(void *user, size_t from, size_t end)
 {
-    const pairing *own = user;
-    const fitting *f = own->f;
-    for (size_t c = own->first + from; c < own->first + end; c++) {
+    const channel_group *g = user;
+    const fitting *f = g->f;
+    for (size_t c = g->first + from; c < g->first + end; c++) {
         float pair = bf_pairs_largest(f->pairing, f->rows + c * f->depth);
         f->least_pair_scales[c] = BF_MAX(f->least_scales[c], pair / (BF_PAIR_LIMIT - pair_margin));
     }
 }
 
-/* The least scales in a format, brought up to date for some channels. */
-static const float *least_scales_at(const fitting *f, const bf_qweight *weight, size_t first,
-                                    size_t count)
+/* Brings the least scales of a format up to date for those channels. */
+static void update_least_scales(channel_group *g, const bf_qweight *weight)
 {
-    if (!keeps_small_pairs(weight))
-        return f->least_scales;
-    const double cost = BF_ELEMENT_COST * (double)(count * f->pairing.inputs * f->pairing.taps);
-    bf_parallel_for(f->fit->parallel,
-                    &(bf_loop){count, BF_ROW_UNIT, cost, bound_pairs, &(pairing){f, first}});
-    return f->least_pair_scales;
+    const bf_pairing pairing = g->f->pairing;
+    const double cost = BF_ELEMENT_COST * (double)(g->count * pairing.inputs * pairing.taps);
+    if (keeps_small_pairs(weight))
+        bf_parallel_for(g->f->fit->parallel,
+                        &(bf_loop){g->count, BF_ROW_UNIT, cost, bound_pairs, g});
+}
+
+static const float *least_scales_of(const fitting *f, const bf_qweight *weight)
+{
+    return keeps_small_pairs(weight) ? f->least_pair_scales : f->least_scales;
 }
 
 static double trace(const bf_statistics *use)
@@ -280,13 +288,37 @@ static bf_status regress(fitting *f, const bf_objective *objective, size_t first
     return BF_OK;
 }
 
+static bf_status round_format(void *user, size_t index, bf_error *err)
+{
+    const channel_group *g = user;
+    const fitting *f = g->f;
+    const bf_style *style = &f->fit->net->sites[f->fit->site].style;
+    bf_fitted *out = &f->out[index];
+    if (out->weight.group != g->leader->weight.group)
+        return BF_OK;
+    if (bf_format_of(out->format).levels && f->groups == 1) {
+        bf_entropy_task priced = {g->objective, f->covariance,   bf_format_of(out->format),
+                                  f->rows,      f->least_scales, f->fit->allowance};
+        return bf_entropy_round(&priced, &out->weight, &out->loss, err);
+    }
+    int bits = out->weight.bits;
+    bf_rounding_task task = {g->objective,
+                             bf_codes_for(style, bits),
+                             f->rows,
+                             least_scales_of(f, &out->weight),
+                             style->per_tensor ? &f->shared[bits] : NULL,
+                             g->first,
+                             g->count};
+    task.codes.half_scales = bf_format_of(out->format).group != 0;
+    return bf_rounding_run(&task, &out->weight, &out->loss, err);
+}
+
 /* Rounds one group of channels in the formats whose scales span as many inputs as `leader`'s. Those
  * share a Cholesky factor. */
 static bf_status fit_group(fitting *f, size_t group, bf_fitted *leader, bf_arena *scratch,
                            bf_error *err)
 {
     const bf_fit *fit = f->fit;
-    const bf_style *style = &fit->net->sites[fit->site].style;
     size_t count = f->channels / f->groups, first = group * count;
     bf_objective objective;
     const bool known =
@@ -302,27 +334,13 @@ static bf_status fit_group(fitting *f, size_t group, bf_fitted *leader, bf_arena
         const float *row = f->rows + c * f->depth;
         f->energy += objective.unit * fit->kernels->dot(f->depth, row, row);
     }
-    for (bf_fitted *out = leader; out < f->out + f->count; out++) {
-        if (out->weight.group != leader->weight.group)
-            continue;
-        if (bf_format_of(out->format).levels && f->groups == 1) {
-            bf_entropy_task priced = {&objective, f->covariance,   bf_format_of(out->format),
-                                      f->rows,    f->least_scales, fit->allowance};
-            BF_TRY(bf_entropy_round(&priced, &out->weight, &out->loss, err));
-            continue;
-        }
-        int bits = out->weight.bits;
-        bf_rounding_task task = {&objective,
-                                 bf_codes_for(style, bits),
-                                 f->rows,
-                                 least_scales_at(f, &out->weight, first, count),
-                                 style->per_tensor ? &f->shared[bits] : NULL,
-                                 first,
-                                 count};
-        task.codes.half_scales = bf_format_of(out->format).group != 0;
-        BF_TRY(bf_rounding_run(&task, &out->weight, &out->loss, err));
-    }
-    return BF_OK;
+    channel_group g = {f, first, count, &objective, leader};
+    for (const bf_fitted *out = leader; out < f->out + f->count; out++)
+        if (out->weight.group == leader->weight.group)
+            update_least_scales(&g, &out->weight);
+    const double cost = BF_ELEMENT_COST * (double)f->count * (double)(count * f->depth);
+    return bf_parallel_try(fit->device ? NULL : fit->parallel, (size_t)f->count,
+                           rounding_passes * cost, round_format, &g, err);
 }
 
 static bool leads(const fitting *f, const bf_fitted *leader)
@@ -351,7 +369,8 @@ static bf_status add_format(fitting *f, int format, bf_arena *arena, bf_error *e
     }
     if (style->per_tensor) {
         bf_codes codes = bf_codes_for(style, bits);
-        const float *least = least_scales_at(f, weight, 0, f->channels);
+        const float *least = least_scales_of(f, weight);
+        update_least_scales(&(channel_group){f, .count = f->channels}, weight);
         f->shared[bits] =
             bf_codes_shared_grid(&codes, f->fit->kernels, f->channels * f->depth, f->rows,
                                  f->fit->kernels->largest(f->channels, least));

@@ -1,5 +1,7 @@
 /* The jobs that round weights in some formats, and that survey a layer for them. Covariances can be
  * far larger than weights, so most stay within the job that gathers them. */
+#include <math.h>
+
 #include "common/base/util.h"
 #include "worker/engine/hiding.h"
 #include "worker/fit/weight.h"
@@ -13,6 +15,7 @@ typedef struct {
     bf_playback inputs;
     int count;
     bf_round_request *requests;
+    bf_buffer *results;   /* for each of those */
     bf_moments **moments; /* for each step; NULL where none are wanted */
 } rounding;
 
@@ -55,6 +58,8 @@ static bf_status read_requests(rounding *r)
         request->surveyed = bf_unpack_int(spec, 0, 1);
         request->survey = bf_unpack_hash(spec);
         request->hasty = bf_unpack_int(spec, 0, 1);
+        /* They are rounded side by side, so no two may have one site. */
+        spec->failed |= request > r->requests && request->site >= request[-1].site;
     }
     return bf_unpack_end(spec, "a rounding job", r->work->err);
 }
@@ -182,7 +187,7 @@ static bf_status gather(rounding *r)
     return status;
 }
 
-static bf_status finish_step(rounding *r, int step, bf_arena *arena, bf_statistics *out)
+static bf_status finish_step(const rounding *r, int step, bf_arena *arena, bf_statistics *out)
 {
     BF_TRY(bf_moments_finish(r->moments[step], arena, out, r->work->err));
     bf_moments_free(r->moments[step]);
@@ -218,9 +223,10 @@ static bf_status save_format(void *user, size_t index, bf_error *err)
     return bf_qweight_save(&own->weight, s->blobs, &s->rounded[index].weight, err);
 }
 
-static bf_status round_site(rounding *r, const bf_round_request *request, bf_arena *arena)
+static bf_status round_site(const rounding *r, const bf_round_request *request)
 {
     bf_work *work = r->work;
+    bf_arena *arena = &work->arena;
     const bf_program *program = work->engine->program;
     bf_fit fit = fit_of(work, request->site);
     fit.least_input_scale = request->least_input_scale;
@@ -255,6 +261,39 @@ static bf_status round_site(rounding *r, const bf_round_request *request, bf_are
     return BF_OK;
 }
 
+/* As if it were a job of its own. */
+static bf_status round_request(void *user, size_t index, bf_error *err)
+{
+    rounding own = *(const rounding *)user;
+    bf_work work = *own.work;
+    work.arena = (bf_arena){0};
+    work.result = &own.results[index];
+    work.err = err;
+    own.work = &work;
+    BF_TRY(bf_work_poll(&work));
+    const bf_status status = round_site(&own, &own.requests[index]);
+    bf_arena_clear(&work.arena);
+    return status == BF_OK ? bf_buffer_check(work.result, err) : status;
+}
+
+static bf_status round_requests(rounding *r)
+{
+    bf_work *work = r->work;
+    /* A device, or a recurrent weight's own pass over the samples, needs the job's engine. */
+    bool alone = work->device != NULL;
+    for (int i = 0; i < r->count; i++)
+        alone |= bf_fit_recurrent_layer(work->net, r->requests[i].site) != BF_NONE;
+    BF_ALLOC(&work->arena, r->results, r->count, work->err);
+    const bf_status status =
+        bf_parallel_try(alone ? NULL : work->env->blobs.parallel, (size_t)r->count, INFINITY,
+                        round_request, r, work->err);
+    for (bf_buffer *own = r->results; own < r->results + r->count; own++) {
+        bf_buffer_append(work->result, own->data, own->size);
+        bf_buffer_clear(own);
+    }
+    return status;
+}
+
 static bf_status round_sites(rounding *r)
 {
     bool watching = false;
@@ -266,14 +305,7 @@ static bf_status round_sites(rounding *r)
     }
     if (watching)
         BF_TRY(gather(r));
-    for (int i = 0; i < r->count; i++) {
-        BF_TRY(bf_work_poll(r->work));
-        bf_arena arena = {0};
-        bf_status status = round_site(r, &r->requests[i], &arena);
-        bf_arena_clear(&arena);
-        BF_TRY(status);
-    }
-    return BF_OK;
+    return round_requests(r);
 }
 
 static bf_status survey_site(rounding *r)
