@@ -13,8 +13,8 @@ void bf_hub_fail(bf_hub *hub, bf_status status, const bf_error *error)
 {
     if (hub->queue)
         bf_queue_fail(hub->queue, status, error);
-    if (hub->foreseen)
-        bf_queue_fail(hub->foreseen, status, error);
+    for (bf_queue *queue = hub->foreseen; queue; queue = queue->next)
+        bf_queue_fail(queue, status, error);
     pthread_cond_signal(&hub->progress);
 }
 
@@ -89,20 +89,20 @@ static bool may_take(const bf_hub *hub, const bf_peer *peer)
             !has_sound_worker(hub, NULL));
 }
 
-/* One job a worker in each pass, so that a small batch spreads over the machines. */
+/* To the least busy workers first, whose idle cores can then help the most. */
 static void deal(bf_hub *hub, bf_queue *queue)
 {
-    for (bool gave = queue != NULL; gave;) {
-        gave = false;
+    for (int load = 0, more = queue != NULL; more; load++) {
+        more = false;
         for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
             if (!may_take(hub, peer))
                 continue;
             bf_taker taker = {peer->id, peer->busy == 0, hub->admitted_count == 1, shuns,
                               &(asker){hub, peer}};
-            bf_task *task = bf_queue_take(queue, taker);
+            bf_task *task = peer->busy <= load ? bf_queue_take(queue, taker) : NULL;
             if (task)
                 send_job(hub, peer, task);
-            gave |= task != NULL;
+            more |= peer->busy > load;
         }
     }
 }
@@ -111,8 +111,10 @@ void bf_hub_assign(bf_hub *hub)
 {
     deal(hub, hub->queue);
     /* A job that is tried again may be waiting for a worker to fall idle. */
-    if (!hub->queue || !hub->queue->requeued)
-        deal(hub, hub->foreseen);
+    if (hub->queue && hub->queue->requeued)
+        return;
+    for (bf_queue *queue = hub->foreseen; queue; queue = queue->next)
+        deal(hub, queue);
 }
 
 void bf_hub_claim_foreseen(bf_hub *hub)
@@ -126,10 +128,12 @@ void bf_hub_claim_foreseen(bf_hub *hub)
                 assignment->task = bf_queue_add_copy(own);
         }
     }
-    for (size_t i = 0; hub->foreseen && i < hub->foreseen->count; i++) {
-        bf_task *early = &hub->foreseen->tasks[i], *own = bf_queue_find(hub->queue, early->key);
-        if (own && early->twin == early)
-            bf_queue_take_over(own, early);
+    for (bf_queue *queue = hub->foreseen; queue; queue = queue->next) {
+        for (bf_task *early = queue->tasks; early < queue->tasks + queue->count; early++) {
+            bf_task *own = bf_queue_find(hub->queue, early->key);
+            if (own && early->twin == early)
+                bf_queue_take_over(own, early);
+        }
     }
 }
 

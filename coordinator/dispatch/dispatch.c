@@ -27,7 +27,8 @@ struct bf_dispatch {
     bf_error client_error;
 
     int batch_count;
-    bf_arena foreseen; /* holds the hub's queue of those */
+    int newly_foreseen; /* queues, since the last batch */
+    bf_arena foreseen;  /* holds the hub's queues of those */
 };
 
 /* How far a batch has come, as seen under the mutex. */
@@ -76,13 +77,17 @@ static void *run_client(void *argument)
     return NULL;
 }
 
-/* Like the trace, this only serves to replay the search on more cores. */
-static bf_status note_sharing(bf_store *store, const char *key, bf_effort effort, bf_error *err)
+/* Like the trace, this only serves to replay the search on more cores. A batch's record ends with
+ * the jobs of the first `count` foreseen queues. */
+static bf_status note_sharing(bf_store *store, const char *key, bf_effort effort,
+                              const bf_queue *foreseen, int count, bf_error *err)
 {
     bf_buffer record = {0};
     bf_pack_int(&record, SHARING_VERSION);
     bf_pack_real(&record, effort.shared);
     bf_pack_real(&record, effort.span);
+    for (; count > 0; count--, foreseen = foreseen->next)
+        bf_pack_bytes(&record, foreseen->keys, foreseen->count * sizeof *foreseen->keys);
     bf_status status = bf_buffer_check(&record, err);
     if (status == BF_OK)
         status = bf_store_set(store, "sharing", key, bf_buffer_span(&record), err);
@@ -93,7 +98,7 @@ static bf_status note_sharing(bf_store *store, const char *key, bf_effort effort
 static bf_status note_effort(void *store, bf_span spec, bf_effort effort, bf_error *err)
 {
     bf_hash job = bf_job_key(spec);
-    return note_sharing(store, bf_hash_format(&job).text, effort, err);
+    return note_sharing(store, bf_hash_format(&job).text, effort, NULL, 0, err);
 }
 
 static bf_status start_client(bf_dispatch *dispatch, bf_error *err)
@@ -155,7 +160,9 @@ static bf_status trace(bf_dispatch *dispatch, const char *stage, const bf_queue 
     const bf_effort effort = coordinator_lap(dispatch);
     char key[32];
     snprintf(key, sizeof key, "batch %d", dispatch->batch_count);
-    BF_TRY(note_sharing(dispatch->hub.options.store, key, effort, err));
+    BF_TRY(note_sharing(dispatch->hub.options.store, key, effort, dispatch->hub.foreseen,
+                        dispatch->newly_foreseen, err));
+    dispatch->newly_foreseen = 0;
     bf_batch_trace step = {
         .number = dispatch->batch_count++,
         .stage = stage,
@@ -341,16 +348,25 @@ bf_status bf_dispatch_foresee(bf_dispatch *dispatch, const bf_job *jobs, size_t 
                               bf_error *err)
 {
     bf_hub *hub = &dispatch->hub;
-    bf_arena earlier = dispatch->foreseen;
-    bf_queue *queue = NULL;
-    dispatch->foreseen = (bf_arena){0};
-    bf_status status =
-        copy_queue(hub->options.store, jobs, count, &dispatch->foreseen, &queue, err);
+    bf_queue *queue;
+    BF_TRY(copy_queue(hub->options.store, jobs, count, &dispatch->foreseen, &queue, err));
     pthread_mutex_lock(&hub->mutex);
-    bf_hub_cancel(hub, hub->foreseen);
-    hub->foreseen = status == BF_OK ? queue : NULL;
+    queue->next = hub->foreseen;
+    hub->foreseen = queue;
     pthread_mutex_unlock(&hub->mutex);
     bf_hub_wake(hub);
-    bf_arena_clear(&earlier);
-    return status;
+    dispatch->newly_foreseen++;
+    return BF_OK;
+}
+
+void bf_dispatch_forget(bf_dispatch *dispatch)
+{
+    bf_hub *hub = &dispatch->hub;
+    pthread_mutex_lock(&hub->mutex);
+    for (; hub->foreseen; hub->foreseen = hub->foreseen->next)
+        bf_hub_cancel(hub, hub->foreseen);
+    pthread_mutex_unlock(&hub->mutex);
+    bf_hub_wake(hub);
+    dispatch->newly_foreseen = 0;
+    bf_arena_clear(&dispatch->foreseen);
 }

@@ -60,9 +60,12 @@ bf_status bf_dispatch_run(bf_dispatch *dispatch, const bf_batch *batch, bf_error
 
 /* Names jobs that a later batch will ask for. Threads that nothing else needs run them meanwhile,
  * between batches too. A failure only ends that, and is for the batch to meet again. The jobs are
- * copied, and replace any that were foreseen before. */
+ * copied, and go ahead of any that were foreseen before. */
 bf_status bf_dispatch_foresee(bf_dispatch *dispatch, const bf_job *jobs, size_t count,
                               bf_error *err);
+
+/* Drops all that were foreseen, and cancels those that run. */
+void bf_dispatch_forget(bf_dispatch *dispatch);
 
 /* BF_STOPPED once interrupted. For the caller's own long loops. */
 bf_status bf_dispatch_poll(const bf_dispatch *dispatch, bf_error *err);

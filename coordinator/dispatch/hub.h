@@ -72,7 +72,7 @@ typedef struct {
     pthread_mutex_t mutex;   /* guards the rest */
     pthread_cond_t progress; /* of the queue */
     bf_queue *queue;         /* NULL between batches */
-    bf_queue *foreseen;      /* for threads that `queue` leaves idle; may be NULL */
+    bf_queue *foreseen;      /* a list, for threads that `queue` leaves idle */
     char stage[BF_STAGE_BYTES];
     size_t done, total; /* of the latest batch, once it has ended */
     bf_held_results held;

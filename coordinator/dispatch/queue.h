@@ -37,6 +37,7 @@ typedef struct bf_queue {
     double ran_seconds;
     bf_status status; /* anything but BF_OK ends the batch */
     bf_error error;
+    struct bf_queue *next; /* in a list of those that are foreseen */
 } bf_queue;
 
 /* The worker that asks. */

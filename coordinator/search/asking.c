@@ -104,11 +104,15 @@ bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share,
     return BF_OK;
 }
 
+bool bf_search_looks_ahead(const bf_searching *s)
+{
+    return s->options->deadline <= 0;
+}
+
 bf_status bf_jobs_foresee(bf_searching *s, const bf_jobs *jobs)
 {
-    if (s->options->deadline > 0)
-        return BF_OK;
-    return bf_dispatch_foresee(s->in->dispatch, jobs->jobs, jobs->count, s->err);
+    return jobs->count ? bf_dispatch_foresee(s->in->dispatch, jobs->jobs, jobs->count, s->err)
+                       : BF_OK;
 }
 
 /* What each thread has freed would stay its own, and add to the next stage's peak. In a small

@@ -326,11 +326,9 @@ static bf_status survey(rounding *r)
     return bf_supply_run(s, &r->surveying, share_left(r), collect_survey, r);
 }
 
-static bf_rounding_job job_at(const rounding *r, size_t job)
+static bf_rounding_job job_of(const rounding *r, const group *g, const bf_job *job)
 {
-    const group *g = &r->groups[job];
-    return (bf_rounding_job){&r->subject, r->requests + g->first, g->end - g->first,
-                             r->jobs.jobs[job].spec};
+    return (bf_rounding_job){&r->subject, r->requests + g->first, g->end - g->first, job->spec};
 }
 
 static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
@@ -343,8 +341,33 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
     BF_TRY(bf_unpack_end(&in, "a rounding result", err));
     for (int i = r->groups[job].first; i < r->groups[job].end; i++)
         r->missing[r->requests[i].site] &= ~r->requests[i].formats;
-    bf_rounding_job done = job_at(r, job);
+    bf_rounding_job done = job_of(r, &r->groups[job], &r->jobs.jobs[job]);
     return r->s->on_trial ? BF_OK : bf_rounding_remember(r->s, &done, result);
+}
+
+static bf_status add_job(const rounding *r, const group *g, bf_jobs *jobs)
+{
+    bf_searching *s = r->s;
+    bf_buffer spec = {0};
+    bf_round_spec(&r->subject, trace_for(r, g), r->requests + g->first, g->end - g->first, &spec);
+    BF_TRY(bf_jobs_add(s, jobs, &spec, "rounding up to %s",
+                       s->net->sites[r->requests[g->first].site].name));
+    double work = forward_work(r, g) + g->cost.gram + g->cost.widths;
+    for (int i = g->first; i < g->end; i++)
+        work += scaling_work(s, &r->requests[i]);
+    bf_jobs_weigh(jobs, work);
+    bf_rounding_job job = job_of(r, g, &jobs->jobs[jobs->count - 1]);
+    return bf_rounding_recall(s, &job);
+}
+
+/* Those that wait for neither a trace nor a survey. */
+static bf_status foresee_jobs(const rounding *r)
+{
+    bf_jobs jobs = {0};
+    for (const group *g = r->groups; g < r->groups + r->group_count; g++)
+        if (!g->traced && !r->requests[g->first].surveyed)
+            BF_TRY(add_job(r, g, &jobs));
+    return bf_jobs_foresee(r->s, &jobs);
 }
 
 /* Once the deadline has cut a trace or a survey short, the jobs that would read it start no more,
@@ -352,22 +375,13 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
 static bf_status round_with_samples(rounding *r)
 {
     bf_searching *s = r->s;
+    if (bf_search_looks_ahead(s) && (r->trace_bytes > 0 || r->survey_count > 0))
+        BF_TRY(foresee_jobs(r));
     if (r->trace_bytes > 0)
         BF_TRY(bf_search_trace(s, BF_TRACE_INPUTS, r->traced, share_left(r), &r->trace));
     BF_TRY(survey(r));
-    for (const group *g = r->groups; g < r->groups + r->group_count; g++) {
-        bf_buffer spec = {0};
-        bf_round_spec(&r->subject, trace_for(r, g), r->requests + g->first, g->end - g->first,
-                      &spec);
-        BF_TRY(bf_jobs_add(s, &r->jobs, &spec, "rounding up to %s",
-                           s->net->sites[r->requests[g->first].site].name));
-        double work = forward_work(r, g) + g->cost.gram + g->cost.widths;
-        for (int i = g->first; i < g->end; i++)
-            work += scaling_work(s, &r->requests[i]);
-        bf_jobs_weigh(&r->jobs, work);
-        bf_rounding_job job = job_at(r, r->jobs.count - 1);
-        BF_TRY(bf_rounding_recall(s, &job));
-    }
+    for (const group *g = r->groups; g < r->groups + r->group_count; g++)
+        BF_TRY(add_job(r, g, &r->jobs));
     return bf_jobs_run(s, "rounding weights", &r->jobs, share_left(r), collect, r);
 }
 
@@ -398,6 +412,13 @@ static bf_status round_in_haste(rounding *r)
         "for lack of time, %zu of the %d weights are rounded to nearest, without compensation",
         r->jobs.count, s->space.weight_count);
     return bf_jobs_run(s, "rounding to nearest", &r->jobs, 0, collect, r);
+}
+
+bf_status bf_search_foresee_rounding(bf_searching *s)
+{
+    rounding r = {.s = s, .subject = bf_samples_subject(s, &s->fitting)};
+    BF_TRY(plan_jobs(&r));
+    return r.trace_bytes > 0 ? bf_search_foresee_trace(s, BF_TRACE_INPUTS, r.traced) : BF_OK;
 }
 
 bf_status bf_search_round(bf_searching *s)

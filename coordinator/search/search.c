@@ -209,6 +209,13 @@ static bf_status conclude(bf_searching *s, const bf_candidates *chosen, const bf
     return list_found(s, baselines, &out->baselines, &out->baseline_count);
 }
 
+static bf_status foresee_traces(bf_searching *s)
+{
+    if (!s->options->no_refit)
+        BF_TRY(bf_search_foresee_refit(s));
+    return bf_search_foresee_rounding(s);
+}
+
 static bf_status search(bf_searching *s, bf_search_result *out)
 {
     bf_candidates field = {0}, chosen = {0};
@@ -216,8 +223,8 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     BF_TRY(start(s));
     BF_TRY(score_float_model(s, &out->float_top1));
     BF_TRY(bf_search_equalise(s));
-    if (!s->options->no_refit)
-        BF_TRY(bf_search_foresee_refit(s));
+    if (bf_search_looks_ahead(s))
+        BF_TRY(foresee_traces(s));
     BF_TRY(store_portable(s, &out->portable));
     s->outlook.phase = BF_PHASE_CALIBRATION;
     BF_TRY(bf_search_calibrate(s));
@@ -226,7 +233,7 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     BF_TRY(bf_search_limit_accumulators(s));
     BF_TRY(bf_search_size_formats(s));
     BF_TRY(bf_search_check_space(s->net, &s->space, &s->options->budgets, s->err));
-    if (s->options->no_refit)
+    if (s->options->no_refit && bf_search_looks_ahead(s))
         BF_TRY(bf_search_foresee_baselines(s));
     s->outlook.phase = BF_PHASE_SENSITIVITIES;
     BF_TRY(bf_search_weigh_sites(s));
@@ -265,6 +272,7 @@ bf_status bf_search_run(const bf_search_inputs *inputs, const bf_search_options 
     bf_searching searching = {
         .in = inputs, .options = options, .net = inputs->net, .arena = arena, .err = err};
     bf_status status = search(&searching, out);
+    bf_dispatch_forget(inputs->dispatch);
     bf_equalised_clear(&searching.equalised);
     return status;
 }

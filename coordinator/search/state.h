@@ -125,8 +125,10 @@ bf_status bf_jobs_run(bf_searching *s, const char *stage, const bf_jobs *jobs, d
                       bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
                       void *user);
 
-/* Has jobs that a later stage is sure to ask for run whenever threads are idle. Under a time limit
- * it does nothing, since each stage has its own share of the time. */
+/* False under a time limit, since each stage has its own share of the time. */
+bool bf_search_looks_ahead(const bf_searching *s);
+
+/* If it does, has jobs that a later stage is sure to ask for run whenever threads are idle. */
 bf_status bf_jobs_foresee(bf_searching *s, const bf_jobs *jobs);
 
 /* Runs a supply's jobs. */
@@ -233,6 +235,9 @@ void bf_equalised_clear(bf_equalised *model);
 
 bf_status bf_search_calibrate(bf_searching *s);
 bf_status bf_search_round(bf_searching *s);
+
+/* As bf_jobs_foresee, for what that needs of the float model. */
+bf_status bf_search_foresee_rounding(bf_searching *s);
 
 /* Says which layers are rounded or refitted in a weaker way than their method promises. */
 void bf_search_name_weaker_methods(const bf_searching *s);

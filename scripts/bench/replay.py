@@ -1,24 +1,25 @@
 """Projects a finished search onto more cores, from the job times in its store."""
 
 import sqlite3
-import struct
 from collections import defaultdict
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
+from typing import Any
+
+import msgpack
 
 HASH_BYTES = 32
 CORES = [8, 64, 256]
 WORKER_CORES = 8
-# MessagePack: the version, then two doubles, each after a byte for its type.
-SHARING = struct.Struct(">xxdxd")
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     work: float
     shared: float = 0  # the part of it that lay in shared loops
-    span: float = 0  # the longest piece of each such loop, summed
+    span: float = 0  # what those would take on unlimited cores
 
     def seconds(self, cores: float) -> float:
         """Graham's bound: no loop takes longer, in whatever order its pieces start."""
@@ -43,26 +44,60 @@ class Batch:
     stage: str
     coordinator: Job  # its own work before the batch
     jobs: list[Job]
+    foreseen: list[Job] = field(default_factory=list)  # of later batches, free to start from now
 
     def work(self) -> float:
         return self.coordinator.work + sum(job.work for job in self.jobs)
 
-    def wall(self, cores: int, worker_cores: int) -> float:
-        """Jobs start in order, one a worker in each pass, as the coordinator gives them out."""
-        workers: list[list[Running]] = [[] for _ in range(cores // worker_cores)]
-        waiting = [job for job in reversed(self.jobs) if job.work > 0]
-        now = self.coordinator.seconds(worker_cores)
-        while waiting or any(workers):
-            for running in workers * worker_cores:
-                if waiting and len(running) < worker_cores:
-                    running.append(Running(waiting.pop()))
-            paces = [p for w in workers for p in zip(w, durations(w, worker_cores), strict=True)]
-            step = min(r.left * seconds for r, seconds in paces)
-            now += step
-            for r, seconds in paces:
-                r.left -= step / seconds
-            workers = [[r for r in running if r.left > 1e-9] for running in workers]
+
+class Cluster:
+    """Deals jobs out as the coordinator does: in order, each to the least busy worker."""
+
+    def __init__(self, cores: int, worker_cores: int) -> None:
+        self.cores = worker_cores
+        self.workers: list[list[Running]] = [[] for _ in range(cores // worker_cores)]
+        self.foreseen: list[Job] = []  # the next one last
+        self.started: set[Job] = set()
+        self.finished: set[Job] = set()
+
+    def deal(self, waiting: list[Job]) -> None:
+        while waiting and len(running := min(self.workers, key=len)) < self.cores:
+            if (job := waiting.pop()) not in self.started:
+                self.started.add(job)
+                running.append(Running(job))
+
+    def advance(self, most: float) -> float:
+        """Until a job ends, or by so many seconds. Returns how many have passed."""
+        self.deal(self.foreseen)
+        paces = [p for w in self.workers for p in zip(w, durations(w, self.cores), strict=True)]
+        step = min([most, *(r.left * seconds for r, seconds in paces)])
+        for r, seconds in paces:
+            r.left -= step / seconds
+        self.finished.update(r.job for r, _ in paces if r.left <= 1e-9)
+        self.workers = [[r for r in running if r.left > 1e-9] for running in self.workers]
+        return step
+
+    def run(self, batch: Batch) -> float:
+        now = left = batch.coordinator.seconds(self.cores)
+        while left > 0:
+            left -= self.advance(left)
+        self.foreseen += [job for job in reversed(batch.foreseen) if job.work > 0]
+        waiting = [job for job in reversed(batch.jobs) if job.work > 0]
+        wanted = set(waiting)
+        while not wanted <= self.finished:
+            self.deal(waiting)
+            now += self.advance(float("inf"))
         return now
+
+
+def walls(batches: list[Batch], cores: int, worker_cores: int) -> list[float]:
+    """The seconds from the end of one batch to the end of the next."""
+    cluster = Cluster(cores, worker_cores)
+    return [cluster.run(batch) for batch in batches]
+
+
+def hashes(joined: bytes) -> list[bytes]:
+    return [joined[i : i + HASH_BYTES] for i in range(0, len(joined), HASH_BYTES)]
 
 
 def recorded_batches(run: Path) -> list[Batch]:
@@ -71,39 +106,42 @@ def recorded_batches(run: Path) -> list[Batch]:
     with closing(sqlite3.connect(address, uri=True)) as store:
         sharing = dict(store.execute("SELECT key, value FROM records WHERE section = 'sharing'"))
 
-        def job(name: str, work: float) -> Job:
-            return Job(work, *SHARING.unpack(sharing.get(name, bytes(SHARING.size))))
+        def fields(name: str) -> list[Any]:
+            """After the version: shared seconds, their span, and any lists of foreseen jobs."""
+            return list(msgpack.Unpacker(BytesIO(sharing.get(name, b""))))[1:]
 
         results = store.execute("SELECT job, seconds FROM results")
-        jobs = {key: job(key.hex(), work) for key, work in results}
+        jobs = {key: Job(work, *fields(key.hex())) for key, work in results}
         query = "SELECT number, stage, serial_seconds, jobs FROM batches ORDER BY number"
         batches = []
         for number, stage, seconds, joined in store.execute(query):
-            own = job(f"batch {number}", seconds)
-            keys = [joined[i : i + HASH_BYTES] for i in range(0, len(joined), HASH_BYTES)]
-            batches.append(Batch(stage, own, [jobs.pop(key) for key in keys if key in jobs]))
+            record = fields(f"batch {number}")
+            asked = [jobs.pop(key) for key in hashes(joined) if key in jobs]
+            foreseen = [jobs[key] for key in hashes(b"".join(record[2:])) if key in jobs]
+            batches.append(Batch(stage, Job(seconds, *record[:2]), asked, foreseen))
     return batches
 
 
 def project(run: Path) -> None:
     batches = recorded_batches(run)
+    times = {cores: walls(batches, cores, WORKER_CORES) for cores in CORES}
     stages = defaultdict(list)
-    for batch in batches:
-        stages[batch.stage].append(batch)
+    for index, batch in enumerate(batches):
+        stages[batch.stage].append(index)
     print("\nProjection, not a measurement: recorded job times replayed with each batch a barrier,")
-    print(f"on workers of {WORKER_CORES} cores, whose idle cores help with the others' loops.")
-    print("The coordinator has as many cores as a worker.")
+    print(f"on workers of {WORKER_CORES} cores, whose idle cores run foreseen jobs and help with")
+    print("the others' loops. The coordinator has as many cores as a worker.")
     print("It leaves out the network, and what a worker does once, such as loading the model.")
     heading = ["jobs", "work s", "serial s", "longest s", *(f"{n} cores s" for n in CORES)]
     print(f"{'stage':30}" + "".join(f"{title:>13}" for title in heading))
-    for stage, members in [*stages.items(), ("all", batches)]:
-        jobs = [job.work for batch in members for job in batch.jobs]
-        serial = sum(batch.coordinator.seconds(WORKER_CORES) for batch in members)
+    for stage, members in [*stages.items(), ("all", list(range(len(batches))))]:
+        jobs = [job.work for i in members for job in batches[i].jobs]
+        serial = sum(batches[i].coordinator.seconds(WORKER_CORES) for i in members)
         figures = [sum(jobs), serial, max(jobs, default=0)]
-        figures += [sum(batch.wall(cores, WORKER_CORES) for batch in members) for cores in CORES]
+        figures += [sum(times[cores][i] for i in members) for cores in CORES]
         print(f"{stage:30}{len(jobs):13}" + "".join(f"{figure:13.2f}" for figure in figures))
     work = sum(batch.work() for batch in batches)
     for cores in CORES:
-        helped, alone = (work / sum(b.wall(cores, n) for b in batches) for n in (WORKER_CORES, 1))
+        helped, alone = work / sum(times[cores]), work / sum(walls(batches, cores, 1))
         print(f"projected efficiency at {cores} cores: {helped / cores:.1%}", end=" ")
         print(f"({helped:.1f} times); on workers of one core {alone / cores:.1%}")

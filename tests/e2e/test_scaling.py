@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from bench.replay import Batch, Job, recorded_batches
+from bench.replay import Batch, Job, recorded_batches, walls
 from clusters import query
 from onnx.helper import make_node
 from PIL import Image
@@ -96,9 +96,30 @@ def test_the_first_bad_photo_is_the_one_named(photo_search, tmp_path):
     ],
 )
 def test_the_replay_gives_schedules_that_can_be_worked_out(jobs, cores, worker_cores, seconds):
-    assert Batch("stage", Job(0.5), jobs).wall(cores, worker_cores) == pytest.approx(0.5 + seconds)
+    batches = [Batch("stage", Job(0.5), jobs)]
+    assert walls(batches, cores, worker_cores) == pytest.approx([0.5 + seconds])
+
+
+@pytest.mark.parametrize(
+    ("cores", "seconds"),
+    [
+        # It never goes ahead of the batch, but it does run while the coordinator works.
+        (1, [2, 3]),
+        (2, [2, 1]),
+    ],
+)
+def test_the_replay_runs_a_foreseen_job_once_on_a_core_that_is_idle(cores, seconds):
+    early = Job(3)
+    batches = [Batch("first", Job(0), [Job(2)], [early]), Batch("second", Job(0.5), [early])]
+    assert walls(batches, cores, 1) == pytest.approx(seconds)
+
+
+def test_a_run_records_which_jobs_were_foreseen(runs):
+    batches = {batch.stage: batch for batch in recorded_batches(runs[1])}
+    assert batches["calibrating"].foreseen == batches["tracing the layers' outputs"].jobs != []
 
 
 def test_the_replay_gives_the_coordinator_a_workers_cores():
     batch = Batch("stage", Job(9, shared=8), [Job(1)])
-    assert (batch.wall(16, 4), batch.wall(16, 1), batch.work()) == pytest.approx((4, 10, 10))
+    figures = (*walls([batch], 16, 4), *walls([batch], 16, 1), batch.work())
+    assert figures == pytest.approx((4, 10, 10))
