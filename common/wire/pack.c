@@ -49,17 +49,24 @@ static bool opens_container(uint8_t tag)
     return (tag >= 0x80 && tag <= 0x9f) || (tag >= 0xdc && tag <= 0xdf);
 }
 
+/* Histograms are full of these, and the library takes ten times as long over each. */
+static inline bool take_small_integer(bf_span *rest, uint64_t *out)
+{
+    const uint8_t *at = rest->data;
+    const size_t size = *at < 0x80 ? 1 : *at == 0xcc ? 2 : *at == 0xcd ? 3 : SIZE_MAX;
+    if (size > rest->size)
+        return false;
+    *out = size == 3 ? (uint64_t)at[1] << 8 | at[2] : at[size - 1];
+    *rest = (bf_span){at + size, rest->size - size};
+    return true;
+}
+
 /* Nil after a failure. Strings and bytes point into the input, so they outlive the zone. */
 static msgpack_object next(bf_reader *in)
 {
     msgpack_object object = {.type = MSGPACK_OBJECT_NIL};
     if (in->failed || in->rest.size == 0 || opens_container(in->rest.data[0]))
         return object;
-    if (in->rest.data[0] < 0x80) { /* most are, and the library allocates for every item */
-        object = (msgpack_object){MSGPACK_OBJECT_POSITIVE_INTEGER, {.u64 = in->rest.data[0]}};
-        in->rest = (bf_span){in->rest.data + 1, in->rest.size - 1};
-        return object;
-    }
     msgpack_unpacked unpacked;
     msgpack_unpacked_init(&unpacked);
     size_t used = 0;
@@ -80,6 +87,9 @@ static bool expect(bf_reader *in, bool holds)
 
 int64_t bf_unpack_int(bf_reader *in, int64_t low, int64_t high)
 {
+    uint64_t small;
+    if (!in->failed && in->rest.size > 0 && take_small_integer(&in->rest, &small))
+        return expect(in, (int64_t)small >= low && (int64_t)small <= high) ? (int64_t)small : low;
     msgpack_object object = next(in);
     bool integer = object.type == MSGPACK_OBJECT_NEGATIVE_INTEGER ||
                    (object.type == MSGPACK_OBJECT_POSITIVE_INTEGER && object.via.u64 <= INT64_MAX);

@@ -29,6 +29,22 @@ START_TEST(values_come_back_and_every_truncation_fails)
 }
 END_TEST
 
+START_TEST(integers_of_every_length_come_back_only_whole_and_within_their_bounds)
+{
+    const int64_t value = ((int64_t)1 << _i / 2) - _i % 2;
+    bf_buffer out = {0};
+    bf_pack_int(&out, value);
+    for (size_t size = 0; size <= out.size; size++) {
+        bf_reader in = {.rest = {out.data, size}}, above = in;
+        ck_assert_int_eq(bf_unpack_int(&in, -1, value), size == out.size ? value : -1);
+        ck_assert(in.failed == (size < out.size) && (in.failed || in.rest.size == 0));
+        bf_unpack_int(&above, -1, value - 1);
+        ck_assert(above.failed);
+    }
+    bf_buffer_clear(&out);
+}
+END_TEST
+
 START_TEST(a_huge_declared_array_is_refused)
 {
     const uint8_t bytes[] = {0xdd, 0xff, 0xff, 0xff, 0xff};
@@ -41,5 +57,7 @@ END_TEST
 BF_SUITE(pack)
 {
     tcase_add_test(tests, values_come_back_and_every_truncation_fails);
+    tcase_add_loop_test(
+        tests, integers_of_every_length_come_back_only_whole_and_within_their_bounds, 0, 68);
     tcase_add_test(tests, a_huge_declared_array_is_refused);
 }
