@@ -18,6 +18,10 @@
 /* In multiplications, of which a core does this many in a second or two. */
 static const double long_job = 1e11;
 
+/* A few threads can share a long job, so it takes on work worth this many of its passes of the
+ * float model. Under a deadline it would be lost whole. */
+static const double shared_job_passes = 4;
+
 /* Of the time that is left. The rest is worth more to the sensitivities and the refit. */
 static const double time_share = 0.4;
 
@@ -163,6 +167,8 @@ static bool has_room(const rounding *r, const group *g, const group *next)
         return false;
     if (g->traced || next->traced || g->cost.covariance >= most_covariance_elements)
         return false;
+    if (!r->s->in->many_workers && r->s->options->deadline <= 0)
+        return own < shared_job_passes * g->cost.forward;
     bool short_so_far = g->cost.forward <= long_job;
     return own < g->cost.forward && (!short_so_far || g->cost.forward + own + more <= long_job);
 }
