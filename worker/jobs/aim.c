@@ -111,7 +111,7 @@ static void relax(const stretch *s)
 bf_status bf_aim_adjust(const bf_aim *aim, const bf_targets *t, const bf_frame *frame,
                         const void *padded, bf_error *err)
 {
-    if (aim->branch == BF_NONE && !aim->weights)
+    if (!bf_aim_adjusts(aim))
         return BF_OK;
     stretch s = {aim, t->engine, .step = &t->engine->program->steps[t->step]};
     s.channels = s.step->im2col.groups * s.step->im2col.columns;

@@ -24,6 +24,11 @@ typedef struct {
 bf_status bf_aim_prepare(bf_engine *engine, const bf_binding *quantized, int step, bf_arena *arena,
                          bf_aim *out, bf_error *err);
 
+static inline bool bf_aim_adjusts(const bf_aim *aim)
+{
+    return aim->branch != BF_NONE || aim->weights;
+}
+
 /* `frame` is the point's, at that step, and `padded` is its padded input. */
 bf_status bf_aim_adjust(const bf_aim *aim, const bf_targets *targets, const bf_frame *frame,
                         const void *padded, bf_error *err);

@@ -69,7 +69,7 @@ static bf_status prepare(pass *p, bf_engine *engine, size_t index, bf_error *err
     const bf_frame_pair *pair = &p->wave.pairs[index];
     const int runs = pair->quantized->runs;
     BF_TRY(advance(p, engine, pair, err));
-    if (!is_traced(p))
+    if (!is_traced(p) || !bf_aim_adjusts(&p->aim))
         return BF_OK;
     bf_picker picker = p->picker;
     bf_block *held[2] = {
