@@ -14,6 +14,21 @@ HOSTILE_NAMES = [
 ]
 
 
+def heavy_search(folder):
+    """The words of a search whose model has over 200 million MACs, so that threads share points."""
+    random = np.random.default_rng(0)
+    weights = {f"w{i}": np.float32(random.normal(0, 0.05, (64, 64, 3, 3))) for i in range(3)}
+    nodes = [
+        helper.make_node("Conv", [f"x{i}", f"w{i}"], [f"x{i + 1}"], f"conv{i}", pads=[1] * 4)
+        for i in range(3)
+    ]
+    shape = ["N", 64, 44, 44]
+    model = save_model(folder / "heavy.onnx", nodes, {"x0": shape}, {"x3": shape}, weights)
+    np.save(folder / "heavy.npy", np.float32(random.normal(size=(5, *shape[1:]))))
+    words = ["search", model, "--data", folder / "heavy.npy", "--points", "2"]
+    return [*words, "--weight-bits", "3,8", "--activation-bits", "8"]
+
+
 def classifier(path, seed=0, names=("conv1", "conv2", "fc"), size=8):
     """Two convolutions and a Gemm: 216 + 576 + 80 weights, on [N,3,size,size]."""
     random = np.random.default_rng(seed)

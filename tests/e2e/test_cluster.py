@@ -13,6 +13,7 @@ import time
 import pytest
 import zmq
 from clusters import (
+    BYE,
     CANCEL,
     CHUNK,
     CHUNK_BYTES,
@@ -70,11 +71,16 @@ class Impostor:
         self.answer = unpack(front.recv_multipart()[1])[2:]
         worker.kill()
 
+    def enter(self, threads=1):
+        peer = self.cluster.client()
+        _, job_version, _, *rest = unpack(self.hello)
+        peer.send(pack(HELLO, job_version, threads, *rest))
+        peer.send(pack(DONE, expect(peer, JOB)[0], *self.answer))
+        return peer
+
     def join(self):
         """Returns the socket, and the ticket of its first real job."""
-        peer = self.cluster.client()
-        peer.send(self.hello)
-        peer.send(pack(DONE, expect(peer, JOB)[0], *self.answer))
+        peer = self.enter()
         return peer, expect(peer, JOB)[0]
 
 
@@ -221,6 +227,24 @@ def test_a_spec_may_travel_as_a_blob(cluster):
     assert unpack(front.recv_multipart()[1]) == [FETCH, 7, name, 0]
     front.send_multipart([route, pack(CHUNK, 7, name, size, 0, impostor.probe)])
     assert unpack(front.recv_multipart()[1])[-1] == impostor.answer[-1]
+
+
+def test_jobs_go_to_the_least_busy_worker(cluster):
+    search = cluster.search()
+    impostor = Impostor(cluster)
+
+    def running():
+        return sorted(w["running"] for w in json.loads(status(cluster, "--json").stdout)["workers"])
+
+    peers = []
+    for threads in (2, 64, 64):
+        peers.append(impostor.enter(threads))
+        search.await_log("joined", len(peers))
+    idle, leaving, busy = running()
+    assert (idle, leaving) == (0, 2)
+    peers[0].send(pack(BYE))
+    wait_until(lambda: len(running()) == 2)
+    assert running() == [2, busy]
 
 
 def test_a_job_that_keeps_killing_workers_ends_the_run(cluster):

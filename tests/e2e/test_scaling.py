@@ -6,6 +6,7 @@ from bench.replay import Batch, Job, recorded_batches, walls
 from clusters import query
 from onnx.helper import make_node
 from PIL import Image
+from small_runs import heavy_search
 from support import bitfront, save_model
 
 
@@ -37,6 +38,14 @@ def test_helpers_change_no_bit_of_any_result(runs):
     alone, helped = (dict(query(run, "SELECT job, result FROM results")) for run in runs)
     assert alone == helped
     assert len({(run / "frontier.json").read_bytes() for run in runs}) == 1
+
+
+def test_threads_that_share_a_heavy_models_points_change_no_bit(tmp_path):
+    words = heavy_search(tmp_path)
+    for threads in "16":
+        bitfront(*words, "--threads", threads, "-o", tmp_path / threads)
+    alone, helped = (query(tmp_path / n, "SELECT job, result FROM results") for n in "16")
+    assert dict(alone) == dict(helped)
 
 
 def test_a_run_records_how_much_of_each_job_was_shared(runs):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from small_runs import heavy_search
 from support import bitfront
 
 pytest_plugins = ["clusters"]
@@ -28,3 +29,7 @@ def test_local_threads_and_a_remote_workers(cluster):
     search.await_exit()
     worker.await_exit()
     assert (cluster.run / "frontier.json").read_bytes() == (local / "frontier.json").read_bytes()
+
+
+def test_nested_loops_and_shared_points(tmp_path):
+    bitfront(*heavy_search(tmp_path), "--threads", 6, "-o", tmp_path / "run")

@@ -130,7 +130,8 @@ static bool is_stored(const bf_job *job)
 
 START_TEST(foreseen_jobs_run_without_a_batch)
 {
-    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs, JOBS, ERR));
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs, DISTINCT - 5, ERR));
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + DISTINCT - 5, 5, ERR));
     for (int i = 0; i < DISTINCT; i++)
         while (!is_stored(&jobs[i]))
             usleep(1000);
@@ -140,11 +141,13 @@ START_TEST(foreseen_jobs_run_without_a_batch)
 }
 END_TEST
 
-/* Each pause finds them in another state: waiting, running or done. */
+/* Each pause finds them in another state: waiting, running or done. Some are then dropped. */
 START_TEST(a_batch_takes_over_foreseen_jobs_however_far_they_have_come)
 {
     ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 10, JOBS - 10, ERR));
     usleep(100U * (unsigned)(_i * _i));
+    if (_i % 3 == 2)
+        bf_dispatch_forget(dispatch);
     if (_i % 2)
         ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 5, JOBS - 5, ERR));
     for (size_t count = 20; count <= JOBS; count += 20) {
