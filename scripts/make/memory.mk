@@ -6,7 +6,7 @@ MEMORY_MODEL = $(MODELS)/distilbert.onnx
 MEMORY_FETCH = $(and $(call rows_want,inspect disk),$(if $(wildcard $(MEMORY_MODEL)),,models))
 bench-memory: all $(VENV)
 	@$(SETUP) bench
-	@$(if $(MEMORY_FETCH),$(MAKE) --no-print-directory $(MEMORY_FETCH))
+	@$(if $(MEMORY_FETCH),$(MAKE) --no-print-directory $(MEMORY_FETCH) PREFIXES=distilbert)
 	$(PYTHON) scripts/bench/memory.py $(BENCH_ARGUMENTS)
 
 # A search under ThreadSanitizer, with local threads and a remote worker's sharing their weights.

@@ -11,8 +11,9 @@ MODELS_PYTHON = $(MODELS_VENV)/bin/python
 MODELS_INSTALLED = $(MODELS_VENV)/installed
 endif
 
+# PREFIXES picks files by name, including those that only a benchmark needs.
 models: $(MODELS_INSTALLED)
-	$(MODELS_PYTHON) scripts/fetch_models.py $(MODELS)
+	$(MODELS_PYTHON) scripts/fetch_models.py $(MODELS) $(PREFIXES)
 
 test-models: all models
 	@$(if $(VENV),$(MAKE) --no-print-directory $(VENV))
