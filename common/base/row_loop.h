@@ -11,10 +11,11 @@ typedef struct {
     size_t first, end;
     bf_arena scratch; /* cleared after the piece */
     bf_error *err;
-} bf_rows;
+} bf_row_piece;
 
 /* Fails as bf_parallel_try does. `length` is that of a row. */
 bf_status bf_row_loop_run(bf_parallel *parallel, size_t count, size_t length,
-                          bf_status (*piece)(void *user, bf_rows *rows), void *user, bf_error *err);
+                          bf_status (*piece)(void *user, bf_row_piece *rows), void *user,
+                          bf_error *err);
 
 #endif

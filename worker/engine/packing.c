@@ -1,5 +1,6 @@
 #include "worker/engine/packing.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -31,13 +32,13 @@ typedef struct {
     bf_error *err;
 } entry;
 
-static bf_status each_piece(entry *e, bf_status (*piece)(void *user, bf_rows *rows))
+static bf_status each_piece(entry *e, bf_status (*piece)(void *user, bf_row_piece *rows))
 {
     return bf_row_loop_run(e->task->parallel, e->channels, e->p->depth, piece, e, e->err);
 }
 
 /* As [channel][depth]. */
-static bf_status read_reals(const entry *e, bf_rows *rows, float **out)
+static bf_status read_reals(const entry *e, bf_row_piece *rows, float **out)
 {
     const size_t count = (rows->end - rows->first) * e->p->depth;
     BF_ALLOC(&rows->scratch, *out, count, rows->err);
@@ -54,7 +55,7 @@ static bf_status read_reals(const entry *e, bf_rows *rows, float **out)
     return BF_OK;
 }
 
-static bf_status place_reals(void *user, bf_rows *rows)
+static bf_status place_reals(void *user, bf_row_piece *rows)
 {
     entry *e = user;
     const bf_im2col *p = e->p;
@@ -133,7 +134,7 @@ static size_t code_steps(const bf_im2col *p)
     return p->segment_count * p->quads;
 }
 
-static bf_status place_in_panels(const entry *e, const int16_t *codes, bf_rows *rows)
+static bf_status place_in_panels(const entry *e, const int16_t *codes, bf_row_piece *rows)
 {
     const bf_im2col *p = e->p;
     const size_t steps = code_steps(p);
@@ -154,7 +155,7 @@ static bf_status place_in_panels(const entry *e, const int16_t *codes, bf_rows *
 }
 
 /* As [tap][channel]. */
-static void place_taps(const entry *e, const int16_t *codes, const bf_rows *rows)
+static void place_taps(const entry *e, const int16_t *codes, const bf_row_piece *rows)
 {
     const bf_im2col *p = e->p;
     for (size_t c = rows->first; c < rows->end; c++, codes += p->depth)
@@ -202,7 +203,7 @@ static void centre_codes(const bf_qweight *weight, size_t pitch, int32_t *sums)
     }
 }
 
-static bf_status round_to_nearest(const entry *e, bf_rows *rows, bf_qweight *out)
+static bf_status round_to_nearest(const entry *e, bf_row_piece *rows, bf_qweight *out)
 {
     const bf_kernels *kernels = e->task->kernels;
     const size_t count = rows->end - rows->first, depth = e->p->depth;
@@ -226,7 +227,7 @@ static bf_status round_to_nearest(const entry *e, bf_rows *rows, bf_qweight *out
 }
 
 /* Changes the weight's codes. */
-static bf_status place_codes(void *user, bf_rows *rows)
+static bf_status place_codes(void *user, bf_row_piece *rows)
 {
     const entry *e = user;
     bf_qweight own;
@@ -297,6 +298,7 @@ static bf_status copy_channels(entry *e, const float *from, float **out)
 
 static bf_status fill_float(entry *e)
 {
+    assert(e->p);
     const bf_net *net = e->task->net;
     const bf_tensor *bias = bf_graph_constant(net->graph, net->layers[e->key.layer].bias);
     const bool nearest = e->key.form == BF_FORM_NEAREST && e->p->depth <= DEEPEST_INTEGER;

@@ -121,7 +121,7 @@ typedef struct {
     float *bias;
 } correcting;
 
-static bf_status correct_biases(void *user, bf_rows *rows)
+static bf_status correct_biases(void *user, bf_row_piece *rows)
 {
     const correcting *own = user;
     const bf_statistics *use = own->use;
@@ -142,7 +142,7 @@ bf_status bf_fit_bias(const bf_statistics *use, const bf_qweight *weight, bf_par
                            err);
 }
 
-static bf_status each_piece(fitting *f, bf_status (*piece)(void *user, bf_rows *rows),
+static bf_status each_piece(fitting *f, bf_status (*piece)(void *user, bf_row_piece *rows),
                             bf_error *err)
 {
     return bf_row_loop_run(f->fit->parallel, f->channels, f->depth, piece, f, err);
@@ -161,7 +161,7 @@ static double aim_bias(const fitting *f, int use_index, size_t c)
     return use->target[c] - product;
 }
 
-static bf_status read_rows(void *user, bf_rows *rows)
+static bf_status read_rows(void *user, bf_row_piece *rows)
 {
     const fitting *f = user;
     const bf_fit *fit = f->fit;
@@ -378,7 +378,7 @@ static bf_status add_format(fitting *f, int format, bf_arena *arena, bf_error *e
     return BF_OK;
 }
 
-static bf_status clip_pairs(void *user, bf_rows *rows)
+static bf_status clip_pairs(void *user, bf_row_piece *rows)
 {
     const fitting *f = user;
     for (const bf_fitted *out = f->out; out < f->out + f->count; out++) {

@@ -3,7 +3,7 @@
 
 enum { MOST_ROWS = 3000 };
 
-static bf_status count_visits(void *user, bf_rows *rows)
+static bf_status count_visits(void *user, bf_row_piece *rows)
 {
     int *visits = user;
     if (rows->first % BF_ROW_UNIT)
