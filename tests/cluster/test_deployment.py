@@ -95,7 +95,7 @@ def test_a_partition_that_heals(cluster, far_host):
         if stage == cluster.problem.stages[0]:
             worker = cluster.worker(prefix=far_host)
             search.await_log("joined", 2)
-        if stage == cluster.problem.stages[2]:
+        if cluster.problem.has_reached(cluster.problem.stages[2], stage):
             break
     run("nft add table inet cut", far_host)
     for hook in ["input", "output"]:
@@ -127,14 +127,13 @@ def test_seeded_faults(cluster, seed):
     for stage in relay.stages(search):
         if stage == cluster.problem.stages[0]:
             workers = [cluster.worker("--cache", cache) for _ in range(2)]
-        if stage == moment:
+        if cluster.problem.has_reached(moment, stage):
             break
     lose_coordinator = rng.random() < 0.5
-    for victim in [relay.worker, *([search] if lose_coordinator else workers)]:
+    for victim in [search] if lose_coordinator else workers:
         victim.kill()
         victim.wait()
-    for back in relay.backs.values():
-        back.close()
+    relay.kill(relay.worker)
     for blob in cache.glob("*.blob"):
         blob.write_bytes(rng.randbytes(100))
     if lose_coordinator:

@@ -5,12 +5,12 @@ Tests import this before pytest loads it for its fixtures, hence PYTEST_DONT_REW
 
 import hashlib
 import hmac
-import os
 import random
 import signal
 import socket
 import sqlite3
 import subprocess
+import threading
 import time
 from contextlib import closing
 
@@ -28,6 +28,7 @@ CHUNK_BYTES = 1 << 18
 HELLO, DONE, FETCH, PUT, BYE, WELCOME, REFUSE, JOB = range(8)
 CANCEL, CHUNK, TAKEN, REJOIN, END, PING, STATUS, REPORT = range(8, 16)
 TRACE_JOB = 5  # the second byte of a spec
+TRACE_STAGE = "tracing the layers' outputs"
 
 
 class Problem:
@@ -58,6 +59,11 @@ class Problem:
         bitfront(*self.words, "-o", self.run, "--threads", "2")
         self.frontier = (self.run / "frontier.json").read_bytes()
         self.stages = list(dict.fromkeys(b[0] for b in batches(self.run) if b[1] > b[2]))
+
+    def has_reached(self, goal, stage):
+        """For a relay that has rivals, and so may get no job of a stage. The trace runs ahead."""
+        later = self.stages[self.stages.index(goal) :]
+        return stage == goal or (stage in later and stage != TRACE_STAGE)
 
 
 def query(run, sql):
@@ -216,41 +222,61 @@ def cluster(cluster_problem, tmp_path):
 
 
 class Relay:
-    """A real worker whose messages pass through the test. If it joins first it gets the first job
-    of every batch, so the test can act inside each stage, however short."""
+    """Real workers whose messages pass through the test. If there are no others, it sees every job,
+    so the test can act inside each stage, however short."""
 
     THREADS = 5  # so that some are free, even if it has all the jobs that run ahead of their batch
 
     def __init__(self, cluster, *options):
         self.cluster = cluster
-        self.front, address = cluster.server()
-        self.worker = cluster.worker("--connect", address, "--threads", self.THREADS, *options)
-        self.backs = {}
+        self.fronts = {}  # the socket that each worker takes for the coordinator
+        self.backs = {}  # to the coordinator, for each of those and each of its connections
         self.probes = set()
+        self.worker = self.add("--threads", self.THREADS, *options)
+
+    def add(self, *options):
+        front, address = self.cluster.server()
+        worker = self.cluster.worker("--connect", address, *options)
+        self.fronts[worker] = front
+        return worker
+
+    def kill(self, worker):
+        """The coordinator loses its connection, as it would without a relay."""
+        worker.kill()
+        worker.wait()
+        front = self.fronts.pop(worker)
+        for line in [line for line in self.backs if line[0] is front]:
+            self.backs.pop(line).close()
+
+    def from_worker(self, front):
+        route, frame = front.recv_multipart()
+        if (front, route) not in self.backs:
+            self.backs[front, route] = self.cluster.client()
+        yield unpack(frame), lambda: self.backs[front, route].send(frame)
+
+    def from_coordinator(self, back):
+        front, route = next(line for line in self.backs if self.backs[line] is back)
+        frames = [route, back.recv()]
+        message = unpack(frames[1])
+        if message[0] == JOB and back not in self.probes:
+            self.probes.add(back)
+            front.send_multipart(frames)
+        else:
+            yield message, lambda: front.send_multipart(frames)
 
     def messages(self, search):
         """Yields each message but those of joining, with a function that passes it on."""
         deadline = time.monotonic() + PATIENCE
         while search.poll() is None:
             assert time.monotonic() < deadline, search.log
-            ready = zmq.select([self.front, *self.backs.values()], [], [], 0.05)[0]
-            if self.front in ready:
-                route, frame = self.front.recv_multipart()
-                if route not in self.backs:
-                    self.backs[route] = self.cluster.client()
-                yield unpack(frame), lambda f=frame, r=route: self.backs[r].send(f)
-            for route, back in self.backs.items():
-                if back in ready:
-                    frames = [route, back.recv()]
-                    message = unpack(frames[1])
-                    if message[0] == JOB and route not in self.probes:
-                        self.probes.add(route)
-                        self.front.send_multipart(frames)
-                    else:
-                        yield message, lambda f=frames: self.front.send_multipart(f)
+            for ready in zmq.select([*self.fronts.values(), *self.backs.values()], [], [], 0.05)[0]:
+                if ready in self.fronts.values() and ready.poll(0):
+                    yield from self.from_worker(ready)
+                elif ready in self.backs.values() and ready.poll(0):
+                    yield from self.from_coordinator(ready)
 
     def stage_of(self, spec):
-        return "tracing the layers' outputs" if spec[1] == TRACE_JOB else self.cluster.stage()[0]
+        return TRACE_STAGE if spec[1] == TRACE_JOB else self.cluster.stage()[0]
 
     def stages(self, search):
         """Yields each stage's name while it cannot end, so the trace's when it runs ahead."""
@@ -273,17 +299,23 @@ def suffer_faults(cluster, seed):
     workers, stages = [], []
     for stage in relay.stages(search):
         if not workers:
-            workers = [cluster.worker() for _ in range(3)]
-            search.await_log("joined", 2)
+            workers = [relay.add() for _ in range(3)]
+            for _, forward in relay.messages(search):
+                forward()
+                if search.log.count("joined") >= 2:
+                    break
         stages.append(stage)
         time.sleep(rng.uniform(0, 0.01))
         index = rng.randrange(len(workers))
         fault = rng.choice(["kill", "kill", "pause", "freeze"])
-        os.kill(workers[index].pid, signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
-        if fault == "pause":
-            time.sleep(rng.uniform(0, 0.2))
-            os.kill(workers[index].pid, signal.SIGCONT)
+        victim = workers[index]
+        if fault == "kill":
+            relay.kill(victim)
         else:
-            workers[index] = cluster.worker()
+            victim.send_signal(signal.SIGSTOP)
+        if fault == "pause":
+            threading.Timer(rng.uniform(0, 0.2), victim.send_signal, [signal.SIGCONT]).start()
+        else:
+            workers[index] = relay.add()
     cluster.finish(search)
     return sorted(stages)

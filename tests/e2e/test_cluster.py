@@ -89,11 +89,11 @@ def test_any_number_of_workers_with_mixed_instruction_sets(cluster, count):
     isas = instruction_sets()
     search = cluster.search()
     relay = Relay(cluster, "--isa", isas[-1], "--once")
-    stages = cluster.problem.stages
+    stages, waiting = cluster.problem.stages, list(range(count - 1))
     for stage in relay.stages(search):
-        joining = {stages[0]: range(count - 2), stages[2]: range(count - 1)[-1:]}.get(stage, [])
-        for index in joining:
-            cluster.worker("--isa", isas[index % len(isas)]).await_log("joined")
+        latecomers = 0 if cluster.problem.has_reached(stages[2], stage) else 1
+        while len(waiting) > latecomers:
+            cluster.worker("--isa", isas[waiting.pop() % len(isas)]).await_log("joined")
     cluster.finish(search)
     assert search.log.count("joined") == count
 
@@ -153,9 +153,7 @@ def test_all_workers_are_killed_and_replaced(cluster):
     search = cluster.search()
     relay = Relay(cluster)
     relay.run_until(search, cluster.problem.stages[2])
-    relay.worker.kill()
-    for back in relay.backs.values():
-        back.close()
+    relay.kill(relay.worker)
     search.await_log("lost its connection")
     cluster.worker()
     cluster.worker()
