@@ -210,11 +210,6 @@ void bf_solver_set_deadline(bf_solver *solver, double deadline)
     solver->deadline = deadline;
 }
 
-static bool is_overdue(const bf_solver *solver)
-{
-    return bf_clock_is_past(solver->deadline);
-}
-
 void bf_solver_free(bf_solver *solver)
 {
     if (solver)
@@ -315,7 +310,7 @@ static bf_status solve_around_huge(bf_solver *solver, bf_problem *problem, int w
     const bf_space *space = solver->space;
     int64_t limit =
         BF_MIN(problem->limits.of[BF_WEIGHTS_MEMORY], problem->limits.of[BF_STORED_SIZE]);
-    for (int site = 0; site < space->weight_count && !is_overdue(solver); site++) {
+    for (int site = 0; site < space->weight_count && !bf_clock_is_past(solver->deadline); site++) {
         if (solver->linked[site] || space->elements[site] < limit / HUGE_PART)
             continue;
         int own = problem->plan[site], trials[] = {own, next_better(solver, site, own)};
@@ -466,7 +461,8 @@ static bf_status solve_with_total(bf_solver *solver, const bf_usage *budgets, in
     best->bound = INFINITY;
     while (search.range_count > 0) {
         peak_range range = take_range(&search);
-        if (range.promise >= best->cost || effort-- <= 0 || (best->found && is_overdue(solver)))
+        if (range.promise >= best->cost || effort-- <= 0 ||
+            (best->found && bf_clock_is_past(solver->deadline)))
             best->bound = BF_MIN(best->bound, range.bound);
         else
             BF_TRY(search_range(&search, range, err));
