@@ -23,7 +23,8 @@ struct bf_mapping {
     uint8_t *start, *data;
     size_t length, size;
     size_t spent;
-    bool in_file;
+    bool in_file, named;
+    bf_hash hash;
 };
 
 static size_t page_size(void)
@@ -54,7 +55,7 @@ static bf_status reserve(size_t lead, size_t size, bf_mapping **out, bf_error *e
         free(mapping);
         return BF_NO_MEMORY(err);
     }
-    *mapping = (bf_mapping){1, start, start + lead, length, size, 0, false};
+    *mapping = (bf_mapping){1, start, start + lead, length, .size = size};
     if (mprotect(start + length - page, page, PROT_READ) != 0) {
         destroy(mapping);
         return BF_NO_MEMORY(err);
@@ -174,6 +175,17 @@ void bf_mapping_free(bf_mapping *mapping)
 bf_span bf_mapping_bytes(const bf_mapping *mapping)
 {
     return (bf_span){mapping->data, mapping->size};
+}
+
+void bf_mapping_name(bf_mapping *mapping, const bf_hash *hash)
+{
+    mapping->hash = *hash;
+    mapping->named = true;
+}
+
+const bf_hash *bf_mapping_hash(const bf_mapping *mapping)
+{
+    return mapping->named ? &mapping->hash : NULL;
 }
 
 void bf_mapping_page_out(const bf_mapping *mapping)

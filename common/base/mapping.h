@@ -4,6 +4,7 @@
 #define BF_MAPPING_H
 
 #include "common/base/buffer.h"
+#include "common/base/hash.h"
 
 /* A smaller block is not worth a mapping, of which a process may have only some 65,000. */
 enum { BF_MAPPED_BYTES = 256 << 10 };
@@ -46,6 +47,11 @@ void bf_mapping_free(bf_mapping *mapping);
 
 /* A page past their end may be read too, as kernels do. */
 bf_span bf_mapping_bytes(const bf_mapping *mapping);
+
+/* Remembers, for all its owners, the hash of bytes that change no more. The second gives NULL until
+ * then. Not for several threads at once. */
+void bf_mapping_name(bf_mapping *mapping, const bf_hash *hash);
+const bf_hash *bf_mapping_hash(const bf_mapping *mapping);
 
 /* Stops a file's pages from counting as this process's memory, until they are read again. */
 void bf_mapping_page_out(const bf_mapping *mapping);

@@ -2,7 +2,7 @@
 #ifndef BF_ONNX_H
 #define BF_ONNX_H
 
-#include "common/base/hash.h"
+#include "common/base/mapping.h"
 #include "common/graph/graph.h"
 
 /* Of a file: the most that a protocol buffer holds. */
@@ -17,12 +17,12 @@ enum {
 };
 
 /* Reads a user's model with its external data. Large tensors are mapped and not read, so the files
- * must not be rewritten meanwhile. `sha256` is of the file itself, and may be NULL. The caller owns
- * *out.
+ * must not be rewritten meanwhile. The caller owns *out, and *file, which has
+ * the file's own bytes. `file` may be NULL.
  *
  * Local functions are inlined. The names inside subgraphs are made unique and become values that
  * no node of the graph makes; their initializers become constants that they capture. */
-bf_status bf_onnx_load(const char *path, bf_graph **out, bf_hash *sha256, bf_error *err);
+bf_status bf_onnx_load(const char *path, bf_graph **out, bf_mapping **file, bf_error *err);
 
 /* The same from bytes, which may not refer to external data. */
 bf_status bf_onnx_parse(bf_span bytes, bf_graph **out, bf_error *err);

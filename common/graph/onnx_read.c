@@ -179,7 +179,7 @@ static bf_status open_file(bf_tensor_source *source, bf_mapping **mapping, bf_bu
     return BF_OK;
 }
 
-bf_status bf_onnx_load(const char *path, bf_graph **out, bf_hash *sha256, bf_error *err)
+bf_status bf_onnx_load(const char *path, bf_graph **out, bf_mapping **file, bf_error *err)
 {
     bf_tensor_source source = {.path = path, .fd = -1};
     bf_mapping *mapping = NULL;
@@ -188,8 +188,11 @@ bf_status bf_onnx_load(const char *path, bf_graph **out, bf_hash *sha256, bf_err
     bf_span bytes = mapping ? source.file : bf_buffer_span(&copy);
     if (status == BF_OK && (status = bf_proto_read_model(bytes, &source, out, err)) != BF_OK)
         bf_error_prefix(err, "%s", path);
-    if (status == BF_OK && sha256)
-        *sha256 = bf_hash_of(bytes);
+    if (status == BF_OK && file && !mapping &&
+        (status = bf_mapping_copy(bytes, BF_IN_MEMORY, NULL, &mapping, err)) != BF_OK)
+        bf_graph_free(*out);
+    if (status == BF_OK && file)
+        *file = bf_mapping_share(mapping);
     bf_buffer_clear(&copy);
     bf_mapping_free(mapping);
     if (source.fd >= 0)

@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     int index;
-    bf_tensor tensor;
+    const bf_mapping *mapping;
 } waiting_tensor;
 
 /* Tensors that lie in mappings wait until the end, and are then stored side by side. */
@@ -38,11 +38,12 @@ static bf_status put_tensor(void *user, bf_span bytes, bf_external *out, bf_erro
 {
     writing *w = user;
     tensor_list *list = w->list;
-    const waiting_tensor own = {list->count,
-                                {BF_UINT8, {1, {(int64_t)bytes.size}}, (void *)bytes.data}};
+    const bf_tensor tensor = {BF_UINT8, {1, {(int64_t)bytes.size}}, (void *)bytes.data};
+    const bf_held_tensor *held = bf_graph_find_held(w->graph, &tensor);
     bf_hash hash = {0};
-    if (bf_graph_find_held(w->graph, &own.tensor))
-        BF_APPEND(&list->arena, w->waiting, w->count, own, err);
+    if (held && bf_mapping_bytes(held->mapping).size == bytes.size)
+        BF_APPEND(&list->arena, w->waiting, w->count,
+                  ((waiting_tensor){list->count, held->mapping}), err);
     else
         BF_TRY(list->blobs->put(list->blobs->self, bytes, &hash, err));
     if (!(out->location = bf_arena_printf(&list->arena, "%d", list->count)))
@@ -51,15 +52,26 @@ static bf_status put_tensor(void *user, bf_span bytes, bf_external *out, bf_erro
     return BF_OK;
 }
 
+/* Weights are stored several times over, and hashing them is most of what that takes. */
+static bf_status put_mapping(const bf_blobs *blobs, const bf_mapping *mapping, bf_hash *hash,
+                             bf_error *err)
+{
+    const bf_hash *known = bf_mapping_hash(mapping);
+    if (known && blobs->has && blobs->has(blobs->self, known)) {
+        *hash = *known;
+        return BF_OK;
+    }
+    BF_TRY(blobs->put(blobs->self, bf_mapping_bytes(mapping), hash, err));
+    bf_mapping_page_out(mapping);
+    return BF_OK;
+}
+
 static bf_status put_waiting(void *user, size_t index, bf_error *err)
 {
     const writing *w = user;
-    const waiting_tensor *own = &w->waiting[index];
-    const bf_blobs *blobs = w->list->blobs;
-    BF_TRY(blobs->put(blobs->self, (bf_span){own->tensor.data, bf_tensor_bytes(&own->tensor)},
-                      &w->list->hashes[own->index], err));
-    bf_graph_page_out(w->graph, &own->tensor);
-    return BF_OK;
+    /* From the last, which tend to be the largest. */
+    const waiting_tensor *own = &w->waiting[w->count - 1 - index];
+    return put_mapping(w->list->blobs, own->mapping, &w->list->hashes[own->index], err);
 }
 
 bf_status bf_graph_pack(const bf_graph *graph, bool inner_shapes, const bf_blobs *blobs,
@@ -207,11 +219,7 @@ static bf_status put_held(void *user, size_t index, bf_error *err)
 {
     const moving *m = user;
     bf_held_tensor *held = &m->graph->extras->held[index];
-    if (!is_used(m->graph, held))
-        return BF_OK;
-    BF_TRY(m->blobs->put(m->blobs->self, bf_mapping_bytes(held->mapping), &held->hash, err));
-    bf_mapping_page_out(held->mapping);
-    return BF_OK;
+    return is_used(m->graph, held) ? put_mapping(m->blobs, held->mapping, &held->hash, err) : BF_OK;
 }
 
 bf_status bf_graph_move_to_blobs(bf_graph *graph, const bf_blobs *blobs, bf_error *err)
@@ -230,6 +238,8 @@ bf_status bf_graph_move_to_blobs(bf_graph *graph, const bf_blobs *blobs, bf_erro
             bf_mapping_free(moved);
             return status;
         }
+        bf_mapping_name(held->mapping, &held->hash);
+        bf_mapping_name(moved, &held->hash);
         repoint(graph, bytes.data, bf_mapping_bytes(moved).data);
         bf_mapping_free(held->mapping);
         held->mapping = moved;

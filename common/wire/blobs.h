@@ -16,7 +16,8 @@ typedef struct {
     /* Attaches or fills a mapping that is reserved for a blob of at least BF_MAPPED_BYTES. */
     bf_status (*map)(void *self, const bf_hash *hash, bf_mapping *into, bf_error *err);
     void *self;
-    bf_parallel *parallel; /* whose helpers may call these too; or NULL */
+    bool (*has)(void *self, const bf_hash *hash); /* may be NULL */
+    bf_parallel *parallel;                        /* whose helpers may call these too; or NULL */
 } bf_blobs;
 
 /* Puts what the buffer holds, unless it has failed, and clears it either way. */

@@ -1,5 +1,6 @@
 #include "coordinator/results/identity.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/util.h"
@@ -15,27 +16,42 @@ static void chain(bf_hash *hash, const void *data, size_t size)
     *hash = bf_hash_chain(*hash, bf_hash_of((bf_span){data, size}));
 }
 
-bf_status bf_model_identify(const bf_graph *graph, const bf_hash *file, bf_model_identity *out,
-                            bf_error *err)
+typedef struct {
+    const bf_graph *graph;
+    const bf_mapping *file;
+    bf_hash *hashes; /* the file's, and then one for each value */
+} hashing;
+
+static void hash_part(void *user, size_t index, size_t end)
 {
-    /* Each is hashed once, however many nodes read it. */
-    bf_hash *hashes = calloc((size_t)graph->value_count + 1, sizeof *hashes);
-    if (!hashes)
-        return BF_NO_MEMORY(err);
-    *out = (bf_model_identity){.file = *file};
-    for (int i = 0; i < graph->node_count; i++) {
-        for (int j = 0; j < graph->nodes[i].input_count; j++) {
-            int value = graph->nodes[i].inputs[j];
-            const bf_tensor *constant = bf_graph_constant(graph, value);
-            if (!constant)
-                continue;
-            if (bf_hash_equal(&hashes[value], &(bf_hash){0}))
-                hashes[value] = bf_hash_of((bf_span){constant->data, bf_tensor_bytes(constant)});
-            bf_graph_page_out(graph, constant);
-            out->constants = bf_hash_chain(out->constants, hashes[value]);
-        }
+    (void)end;
+    const hashing *h = user;
+    if (index == 0) {
+        h->hashes[0] = bf_hash_of(bf_mapping_bytes(h->file));
+        bf_mapping_page_out(h->file);
+        return;
     }
-    free(hashes);
+    const bf_tensor *constant = bf_graph_constant(h->graph, (int)index - 1);
+    if (!constant)
+        return;
+    h->hashes[index] = bf_hash_of((bf_span){constant->data, bf_tensor_bytes(constant)});
+    bf_graph_page_out(h->graph, constant);
+}
+
+bf_status bf_model_identify(const bf_graph *graph, const bf_mapping *file, bf_parallel *cores,
+                            bf_model_identity *out, bf_error *err)
+{
+    const size_t count = (size_t)graph->value_count + 1;
+    hashing h = {graph, file, calloc(count, sizeof *h.hashes)};
+    if (!h.hashes)
+        return BF_NO_MEMORY(err);
+    bf_parallel_for(cores, &(bf_loop){count, 1, INFINITY, hash_part, &h});
+    *out = (bf_model_identity){.file = h.hashes[0]};
+    for (const bf_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        for (const int *input = node->inputs; input < node->inputs + node->input_count; input++)
+            if (bf_graph_constant(graph, *input))
+                out->constants = bf_hash_chain(out->constants, h.hashes[1 + *input]);
+    free(h.hashes);
     return BF_OK;
 }
 

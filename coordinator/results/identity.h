@@ -4,7 +4,7 @@
 
 #include <signal.h>
 
-#include "common/base/hash.h"
+#include "common/base/mapping.h"
 #include "coordinator/data/data.h"
 
 typedef struct {
@@ -19,9 +19,9 @@ typedef struct {
     bf_hash whole;
 } bf_data_identity;
 
-/* Of the graph as it was read, from a file with that hash. */
-bf_status bf_model_identify(const bf_graph *graph, const bf_hash *file, bf_model_identity *out,
-                            bf_error *err);
+/* Of the graph as it was read, from that file. `cores` may be NULL. */
+bf_status bf_model_identify(const bf_graph *graph, const bf_mapping *file, bf_parallel *cores,
+                            bf_model_identity *out, bf_error *err);
 bool bf_model_identity_equal(const bf_model_identity *a, const bf_model_identity *b);
 
 /* Reads every sample, unless the search is to use only `used` (0 for all) of a large set. */

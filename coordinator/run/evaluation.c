@@ -50,6 +50,7 @@ static bf_status open_point(const bf_evaluation_request *request, evaluation *se
     BF_TRY(bf_run_open(request->run, run, err));
     if (request->outputs)
         BF_TRY(bf_guard_run(run, request->outputs, NULL, err));
+    BF_TRY(bf_workload_identify(&self->workload, err));
     if (!bf_model_identity_equal(&self->workload.identity, &run->subject.model))
         return BF_FAIL(
             err, BF_BAD_INPUT,
@@ -84,7 +85,8 @@ static bf_status fit_to_request(const bf_evaluation_request *request, const bf_w
 static bf_status prepare(const bf_evaluation_request *request, evaluation *self, bf_error *err)
 {
     bf_workload *workload = &self->workload;
-    BF_TRY(bf_workload_load(workload, request->model, request->isa, request->log, err));
+    BF_TRY((request->run ? bf_workload_load : bf_workload_skim)(workload, request->model,
+                                                                request->isa, request->log, err));
     BF_TRY(bf_device_open(&request->device, request->log, &workload->device, err));
     if (request->run)
         BF_TRY(open_point(request, self, err));

@@ -1,5 +1,6 @@
 #include "coordinator/run/workload.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,9 +46,8 @@ static bf_status load(bf_workload *workload, const char *path, const char *isa, 
     workload->log = log;
     BF_TRY(bf_kernels_select(isa, &workload->kernels, err));
     bf_graph *graph;
-    bf_hash file;
-    BF_TRY(bf_onnx_load(workload->path, &graph, identify ? &file : NULL, err));
-    bf_status status = identify ? bf_model_identify(graph, &file, &workload->identity, err) : BF_OK;
+    BF_TRY(bf_onnx_load(workload->path, &graph, identify ? &workload->file : NULL, err));
+    bf_status status = identify ? bf_graph_clone(graph, &workload->original, err) : BF_OK;
     if (status == BF_OK)
         status =
             bf_model_prepare(graph, workload->kernels, workload->log, &workload->portable, err);
@@ -70,6 +70,24 @@ bf_status bf_workload_skim(bf_workload *workload, const char *path, const char *
                            const bf_log *log, bf_error *err)
 {
     return load(workload, path, isa, false, log, err);
+}
+
+static void forget_original(bf_workload *workload)
+{
+    bf_mapping_free(workload->file);
+    bf_graph_free(workload->original);
+    workload->file = NULL;
+    workload->original = NULL;
+}
+
+bf_status bf_workload_identify(bf_workload *workload, bf_error *err)
+{
+    bf_parallel *cores = workload->cores.pool ? &workload->cores : NULL;
+    if (workload->original)
+        BF_TRY(
+            bf_model_identify(workload->original, workload->file, cores, &workload->identity, err));
+    forget_original(workload);
+    return BF_OK;
 }
 
 static bf_status check_same_shapes(const bf_workload *workload, bf_error *err)
@@ -230,6 +248,7 @@ bf_status bf_workload_open_device(bf_workload *workload, const bf_search_request
 void bf_workload_close(bf_workload *workload)
 {
     bf_device_close(workload->device);
+    forget_original(workload);
     bf_thread_pool_free(workload->cores.pool);
     bf_net_free(workload->net);
     bf_data_close(workload->validation);
@@ -241,16 +260,33 @@ void bf_workload_close(bf_workload *workload)
     *workload = (bf_workload){0};
 }
 
+typedef struct {
+    bf_workload *workload;
+    const volatile sig_atomic_t *interrupted;
+    bf_data_identity *data;
+} identifying;
+
+/* The model's file is one long hash, which so takes no time of its own. */
+static bf_status identify_part(void *user, size_t part, bf_error *err)
+{
+    const identifying *i = user;
+    bf_workload *workload = i->workload;
+    if (part == 0)
+        return bf_workload_identify(workload, err);
+    return bf_data_identify(workload->data, workload->net, (size_t)workload->data_args->samples,
+                            &workload->cores, workload->log, i->interrupted, i->data, err);
+}
+
 static bf_status identify(bf_workload *workload, const volatile sig_atomic_t *interrupted,
                           bf_arena *arena, bf_run_identity *out, bf_error *err)
 {
-    const bf_data_args *args = workload->data_args;
     out->model_name = basename(workload->path);
-    if (!(out->preprocessing = bf_preprocessing_words(&args->preprocessing, arena)))
+    if (!(out->preprocessing = bf_preprocessing_words(&workload->data_args->preprocessing, arena)))
         return BF_NO_MEMORY(err);
+    BF_TRY(bf_parallel_try(&workload->cores, 2, INFINITY, identify_part,
+                           &(identifying){workload, interrupted, &out->data}, err));
     out->model = workload->identity;
-    return bf_data_identify(workload->data, workload->net, (size_t)args->samples, &workload->cores,
-                            workload->log, interrupted, &out->data, err);
+    return BF_OK;
 }
 
 /* So that `eval` finds the file from another folder. Anything else stays as it is. */

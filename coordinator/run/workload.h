@@ -24,6 +24,9 @@ typedef struct {
     const bf_kernels *kernels;
     bf_device *device; /* NULL for the CPU */
     bf_parallel cores; /* for a search's own loops, between batches */
+    /* The model as it was read, until its identity takes their place. */
+    bf_mapping *file;
+    bf_graph *original;
     bf_model_identity identity;
     bf_graph *portable;
     bf_graph *merged; /* a merged decoder, of which `portable` is then the branch without a past */
@@ -42,9 +45,12 @@ typedef struct {
 bf_status bf_workload_load(bf_workload *workload, const char *path, const char *isa,
                            const bf_log *log, bf_error *err);
 
-/* The same without its identity, for which every weight has to be read. */
+/* The same for one that will be neither identified nor searched. */
 bf_status bf_workload_skim(bf_workload *workload, const char *path, const char *isa,
                            const bf_log *log, bf_error *err);
+
+/* Sets its identity, for which every weight has to be read. */
+bf_status bf_workload_identify(bf_workload *workload, bf_error *err);
 
 /* `args` must outlive the workload. */
 bf_status bf_workload_open_data(bf_workload *workload, const bf_data_args *args, bf_error *err);

@@ -228,9 +228,15 @@ static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *er
     return run_locked(store, BF_SQL_ADD_SOUND, hash, NULL, err);
 }
 
+static bool has_blob(void *self, const bf_hash *hash)
+{
+    return bf_store_has(self, hash);
+}
+
 bf_blobs bf_store_blobs(bf_store *store)
 {
-    return (bf_blobs){.get = get_blob, .put = put_blob, .map = map_blob, .self = store};
+    return (bf_blobs){
+        .get = get_blob, .put = put_blob, .map = map_blob, .self = store, .has = has_blob};
 }
 
 static bf_status add_scratch(bf_store *store, bf_span bytes, const bf_hash *hash, bf_error *err)
