@@ -14,39 +14,39 @@ typedef struct {
     uint32_t colours[MOST_CHANNELS][COLOURS]; /* the bits of floats */
 } palette;
 
-/* A hash table for one channel. A slot holds a colour's index plus 1. */
+/* A hash table for one channel. A slot holds a colour's bits, and above them its index plus 1. */
 typedef struct {
-    int count;
-    uint16_t slots[SLOTS];
+    uint64_t count, slots[SLOTS];
 } finder;
 
-/* -1 if it is one colour too many. */
-static int find(finder *f, uint32_t *colours, uint32_t colour)
+/* False if there is one colour too many. */
+static bool encode_run(finder *restrict f, uint32_t *restrict colours,
+                       const uint8_t *restrict values, size_t count, uint8_t *restrict codes)
 {
-    uint32_t slot = colour * 0x9e3779b1 >> (32 - SLOT_BITS);
-    for (; f->slots[slot]; slot = (slot + 1) % SLOTS)
-        if (colours[f->slots[slot] - 1] == colour)
-            return f->slots[slot] - 1;
-    if (f->count == COLOURS)
-        return -1;
-    colours[f->count] = colour;
-    f->slots[slot] = (uint16_t)++f->count;
-    return f->count - 1;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t colour;
+        memcpy(&colour, values + i * sizeof colour, sizeof colour);
+        uint32_t slot = colour * 0x9e3779b1 >> (32 - SLOT_BITS);
+        while ((uint32_t)f->slots[slot] != colour && f->slots[slot])
+            slot = (slot + 1) % SLOTS;
+        if (!f->slots[slot]) {
+            if (f->count == COLOURS)
+                return false;
+            colours[f->count++] = colour;
+            f->slots[slot] = f->count << 32 | colour;
+        }
+        codes[i] = (uint8_t)((f->slots[slot] >> 32) - 1);
+    }
+    return true;
 }
 
 static bool encode(palette *p, const uint8_t *values, size_t count, uint8_t *codes)
 {
     finder finders[MOST_CHANNELS] = {0};
-    for (size_t i = 0, c = 0; i < count; c = c + 1 < p->channels ? c + 1 : 0) {
-        for (const size_t end = BF_MIN(i + p->run, count); i < end; i++) {
-            uint32_t colour;
-            memcpy(&colour, values + i * sizeof colour, sizeof colour);
-            const int code = find(&finders[c], p->colours[c], colour);
-            if (code < 0)
-                return false;
-            codes[i] = (uint8_t)code;
-        }
-    }
+    for (size_t i = 0, c = 0; i < count; i += p->run, c = c + 1 < p->channels ? c + 1 : 0)
+        if (!encode_run(&finders[c], p->colours[c], values + i * sizeof(float),
+                        BF_MIN(p->run, count - i), codes + i))
+            return false;
     return true;
 }
 

@@ -5,7 +5,7 @@
 #include "common/quant/point.h"
 #include "common/wire/pack.h"
 
-enum { QWEIGHT_FORMAT = 1 };
+enum { QWEIGHT_FORMAT = 1, SHARED_CODES = 1 << 17 };
 
 int64_t bf_qweight_groups(const bf_qweight *weight)
 {
@@ -13,23 +13,44 @@ int64_t bf_qweight_groups(const bf_qweight *weight)
 }
 
 /* Codes of up to 8 bits are stored a byte each. */
-static void pack_codes(const bf_qweight *weight, bf_buffer *out)
+typedef struct {
+    int16_t *codes;
+    int8_t *bytes;
+} conversion;
+
+static void narrow(void *user, size_t first, size_t end)
 {
-    size_t count = (size_t)(weight->channels * weight->length);
-    if (weight->bits > 8) {
-        bf_pack_bytes(out, weight->codes, count * sizeof *weight->codes);
-        return;
-    }
-    bf_buffer bytes = {0};
-    int8_t *narrow = bf_buffer_extend(&bytes, count);
-    for (size_t i = 0; narrow && i < count; i++)
-        narrow[i] = (int8_t)weight->codes[i];
-    out->failed |= bytes.failed;
-    bf_pack_bytes(out, bytes.data, bytes.size);
-    bf_buffer_clear(&bytes);
+    const conversion c = *(const conversion *)user;
+    for (size_t i = first; i < end; i++)
+        c.bytes[i] = (int8_t)c.codes[i];
 }
 
-static int16_t *unpack_codes(bf_reader *in, const bf_qweight *weight, bf_arena *arena)
+static void widen(void *user, size_t first, size_t end)
+{
+    const conversion c = *(const conversion *)user;
+    for (size_t i = first; i < end; i++)
+        c.codes[i] = (int16_t)(((uint8_t)c.bytes[i] ^ 0x80) - 0x80);
+}
+
+static void convert(void (*piece)(void *, size_t, size_t), conversion c, size_t count,
+                    bf_parallel *parallel)
+{
+    if (c.codes && c.bytes)
+        bf_parallel_for(parallel, &(bf_loop){count, SHARED_CODES,
+                                             BF_ELEMENT_COST * (double)count / 4, piece, &c});
+}
+
+static void pack_codes(const bf_qweight *weight, bf_parallel *parallel, bf_buffer *out)
+{
+    size_t count = (size_t)(weight->channels * weight->length);
+    if (weight->bits > 8)
+        bf_pack_bytes(out, weight->codes, count * sizeof *weight->codes);
+    else
+        convert(narrow, (conversion){weight->codes, bf_pack_room(out, count)}, count, parallel);
+}
+
+static int16_t *unpack_codes(bf_reader *in, const bf_qweight *weight, bf_parallel *parallel,
+                             bf_arena *arena)
 {
     size_t count = (size_t)(weight->channels * weight->length);
     if (weight->bits > 8)
@@ -37,8 +58,7 @@ static int16_t *unpack_codes(bf_reader *in, const bf_qweight *weight, bf_arena *
     bf_span bytes = bf_unpack_bytes(in);
     int16_t *codes = bytes.size == count ? bf_arena_alloc(arena, count, sizeof *codes) : NULL;
     in->failed |= !codes;
-    for (size_t i = 0; codes && i < count; i++)
-        codes[i] = (int16_t)((bytes.data[i] ^ 0x80) - 0x80);
+    convert(widen, (conversion){codes, (int8_t *)bytes.data}, count, parallel);
     return codes;
 }
 
@@ -50,7 +70,7 @@ bf_status bf_qweight_save(const bf_qweight *weight, const bf_blobs *blobs, bf_ha
     bf_pack_int(&out, QWEIGHT_FORMAT);
     bf_pack_int(&out, weight->bits);
     bf_pack_int(&out, weight->group);
-    pack_codes(weight, &out);
+    pack_codes(weight, blobs->parallel, &out);
     bf_pack_bytes(&out, weight->scales, scales * sizeof *weight->scales);
     bf_pack_bytes(&out, weight->zeros, scales * sizeof *weight->zeros);
     bf_pack_int(&out, weight->bias_count);
@@ -61,15 +81,15 @@ bf_status bf_qweight_save(const bf_qweight *weight, const bf_blobs *blobs, bf_ha
     return bf_blobs_put_buffer(blobs, &out, hash, err);
 }
 
-static bf_status unpack(const bf_net *net, int site, bf_span bytes, bf_arena *arena,
-                        bf_qweight *out, bf_error *err)
+static bf_status unpack(const bf_net *net, int site, bf_span bytes, bf_parallel *parallel,
+                        bf_arena *arena, bf_qweight *out, bf_error *err)
 {
     *out = bf_qweight_outline(net, site);
     bf_reader in = {.rest = bytes};
     bf_unpack_int(&in, QWEIGHT_FORMAT, QWEIGHT_FORMAT);
     out->bits = (int)bf_unpack_int(&in, 2, 16);
     out->group = bf_unpack_int(&in, 1, out->length);
-    out->codes = unpack_codes(&in, out, arena);
+    out->codes = unpack_codes(&in, out, parallel, arena);
     size_t scales = (size_t)(out->channels * bf_qweight_groups(out));
     out->scales = bf_unpack_array(&in, arena, scales, sizeof *out->scales);
     out->zeros = bf_unpack_array(&in, arena, scales, sizeof *out->zeros);
@@ -91,7 +111,7 @@ bf_status bf_qweight_load(const bf_net *net, int site, const bf_blobs *blobs, co
     bf_buffer bytes = {0};
     bf_status status = blobs->get(blobs->self, hash, &bytes, err);
     if (status == BF_OK)
-        status = unpack(net, site, bf_buffer_span(&bytes), arena, out, err);
+        status = unpack(net, site, bf_buffer_span(&bytes), blobs->parallel, arena, out, err);
     bf_buffer_clear(&bytes);
     return status;
 }

@@ -39,6 +39,14 @@ void bf_pack_bytes(bf_buffer *out, const void *data, size_t size)
     msgpack_pack_bin_with_body(PACKER(out), data, size);
 }
 
+void *bf_pack_room(bf_buffer *out, size_t size)
+{
+    if (size > UINT32_MAX)
+        out->failed = true;
+    msgpack_pack_bin(PACKER(out), size);
+    return bf_buffer_extend(out, size);
+}
+
 void bf_pack_hash(bf_buffer *out, const bf_hash *hash)
 {
     bf_pack_bytes(out, hash->bytes, sizeof hash->bytes);

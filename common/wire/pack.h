@@ -12,6 +12,8 @@ void bf_pack_int(bf_buffer *out, int64_t value);
 void bf_pack_real(bf_buffer *out, double value);
 void bf_pack_text(bf_buffer *out, const char *text);
 void bf_pack_bytes(bf_buffer *out, const void *data, size_t size);
+/* Packs bytes that the caller then writes there. NULL after a failure. */
+void *bf_pack_room(bf_buffer *out, size_t size);
 void bf_pack_hash(bf_buffer *out, const bf_hash *hash);
 
 /* Starts as {.rest = bytes}. The first failure is remembered and later reads give harmless values

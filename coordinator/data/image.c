@@ -29,7 +29,9 @@ static void keep_channels(bf_image *image, int channels)
     uint16_t *words = (void *)image->pixels;
     bool deep = image->deep;
     for (size_t i = 0, from = 0, to = 0; i < count; i++, from += BF_RGBA) {
-        if (channels == 1 && deep)
+        if (channels == 3 && !deep) /* the usual case; the next pixel writes over the alpha */
+            memmove(bytes + 3 * i, bytes + from, BF_RGBA);
+        else if (channels == 1 && deep)
             words[to++] = (uint16_t)grey(words[from], words[from + 1], words[from + 2]);
         else if (channels == 1)
             bytes[to++] = (uint8_t)grey(bytes[from], bytes[from + 1], bytes[from + 2]);

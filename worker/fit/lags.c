@@ -238,9 +238,16 @@ static void prepare_pixels(const bf_lags *l)
     }
 }
 
+typedef struct {
+    const bf_lags *lags;
+    bf_parallel *parallel;
+} multiplying;
+
+/* A few lags have most of the pairs, so their products are shared too. */
 static void multiply_lags(void *user, size_t first, size_t end)
 {
-    const bf_lags *l = user;
+    const multiplying *m = user;
+    const bf_lags *l = m->lags;
     const size_t pixel = l->capacity * row_bytes(l);
     const uint8_t *left = side(l, true), *right = side(l, false);
     for (const lag *own = l->lags + first; own < l->lags + end; own++) {
@@ -254,7 +261,7 @@ static void multiply_lags(void *user, size_t first, size_t end)
                                    .lower = own->distance == 0,
                                    .sums = own->sums,
                                    .sums_pitch = l->sums_pitch};
-            bf_products_add(&l->products, &product, NULL);
+            bf_products_add(&l->products, &product, m->parallel);
         }
     }
 }
@@ -282,7 +289,8 @@ static void flush(bf_lags *l, bf_parallel *parallel)
     if (l->mirrors.queue)
         multiply_on_device(l);
     else
-        bf_parallel_for(parallel, &(bf_loop){l->lag_count, 1, cost, multiply_lags, l});
+        bf_parallel_for(parallel, &(bf_loop){l->lag_count, 1, cost, multiply_lags,
+                                             &(multiplying){l, parallel}});
     l->held = 0;
 }
 

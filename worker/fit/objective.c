@@ -132,10 +132,13 @@ static void load_rows(void *user, size_t first, size_t end)
         const size_t base = i - i % o->span, width = BF_MIN(o->span, o->depth - base);
         const float *from = l->covariance + (size_t)o->order[i] * o->span - base;
         const size_t own = i - base;
-        float *row = o->off_diagonal + i * o->pitch, *upper = o->feedback + i * o->pitch + own;
-        for (size_t j = 0; j < width; j++)
+        float *upper = o->feedback + i * o->pitch + own;
+        float *row = o->off_diagonal ? o->off_diagonal + i * o->pitch : upper - own;
+        for (size_t j = o->off_diagonal ? 0 : own; j < width; j++)
             row[j] = from[o->order[base + j]] * shrink;
         o->diagonal[i] = row[own] = BF_MAX(row[own], 0) + o->damping;
+        if (!o->off_diagonal)
+            continue;
         memcpy(upper, l->known ? bf_factor_row(l->known, width, i) : row + own,
                (width - own) * sizeof *row);
         o->pivots[i] = *upper;
@@ -163,7 +166,8 @@ static bool factor_on_device(bf_objective *o)
     for (size_t i = 0; i < o->depth; i++)
         if (!is_sound(o, i))
             return false;
-    bf_device_factor_complete(&o->device, o->off_diagonal, o->diagonal);
+    if (o->off_diagonal)
+        bf_device_factor_complete(&o->device, o->off_diagonal, o->diagonal);
     return true;
 }
 
@@ -189,7 +193,7 @@ static void choose_order(bf_objective *o, const float *covariance, size_t group,
 }
 
 static bf_status decompose(bf_objective *o, const bf_factor *known, const float *covariance,
-                           size_t group, bf_arena *arena, bf_error *err)
+                           size_t group, bool whole, bf_arena *arena, bf_error *err)
 {
     ranked *ranks;
     float *weighted;
@@ -199,7 +203,8 @@ static bf_status decompose(bf_objective *o, const bf_factor *known, const float 
     BF_ALLOC(arena, weighted_steps, o->span, err);
     BF_ALLOC(arena, o->down, o->span, err);
     BF_ALLOC(arena, o->feedback, o->depth * o->pitch, err);
-    BF_ALLOC(arena, o->off_diagonal, o->depth * o->pitch, err);
+    if (whole)
+        BF_ALLOC(arena, o->off_diagonal, o->depth * o->pitch, err);
     for (size_t i = 0; i < o->span; i++) {
         weighted_steps[i] = (int32_t)(i * BLOCK);
         o->down[i] = (int32_t)(i * o->pitch);
@@ -221,18 +226,11 @@ static bf_status decompose(bf_objective *o, const bf_factor *known, const float 
     return BF_OK;
 }
 
-bf_status bf_objective_create(const float *covariance, size_t depth, size_t group, double damping,
-                              const bf_kernels *kernels, bf_parallel *parallel, bf_arena *arena,
-                              bf_objective *out, bf_error *err)
-{
-    return bf_objective_create_on(NULL, NULL, covariance, depth, group, damping, kernels, parallel,
-                                  arena, out, err);
-}
-
-bf_status bf_objective_create_on(bf_device_queue *device, const bf_factor *known,
-                                 const float *covariance, size_t depth, size_t group,
-                                 double damping, const bf_kernels *kernels, bf_parallel *parallel,
-                                 bf_arena *arena, bf_objective *out, bf_error *err)
+/* Unless it is `whole`, it serves only for its factor. */
+static bf_status create(bf_device_queue *device, const bf_factor *known, const float *covariance,
+                        size_t depth, size_t group, bool whole, double damping,
+                        const bf_kernels *kernels, bf_parallel *parallel, bf_arena *arena,
+                        bf_objective *out, bf_error *err)
 {
     const size_t span = bf_covariance_span(depth);
     *out = (bf_objective){.kernels = kernels,
@@ -256,13 +254,30 @@ bf_status bf_objective_create_on(bf_device_queue *device, const bf_factor *known
     if (!(out->unit > 1e-30 && out->unit < 1e30))
         out->unit = 0;
     else if (covariance)
-        BF_TRY(decompose(out, known, covariance, group, arena, err));
+        BF_TRY(decompose(out, known, covariance, group, whole, arena, err));
     if (out->feedback)
         return BF_OK;
     out->device.queue = NULL;
     for (size_t i = 0; i < depth; i++)
         out->diagonal[i] = out->pivots[i] = 1;
     return BF_OK;
+}
+
+bf_status bf_objective_create(const float *covariance, size_t depth, size_t group, double damping,
+                              const bf_kernels *kernels, bf_parallel *parallel, bf_arena *arena,
+                              bf_objective *out, bf_error *err)
+{
+    return create(NULL, NULL, covariance, depth, group, true, damping, kernels, parallel, arena,
+                  out, err);
+}
+
+bf_status bf_objective_create_on(bf_device_queue *device, const bf_factor *known,
+                                 const float *covariance, size_t depth, size_t group,
+                                 double damping, const bf_kernels *kernels, bf_parallel *parallel,
+                                 bf_arena *arena, bf_objective *out, bf_error *err)
+{
+    return create(device, known, covariance, depth, group, true, damping, kernels, parallel, arena,
+                  out, err);
 }
 
 typedef struct {
@@ -281,8 +296,7 @@ static void keep_rows(void *user, size_t first, size_t end)
     }
 }
 
-bf_status bf_objective_keep_factor(const bf_objective *o, bf_arena *arena, bf_factor *out,
-                                   bf_error *err)
+static bf_status keep_factor(const bf_objective *o, bf_arena *arena, bf_factor *out, bf_error *err)
 {
     if (!o->feedback || o->span < o->depth)
         return BF_OK;
@@ -292,6 +306,21 @@ bf_status bf_objective_keep_factor(const bf_objective *o, bf_arena *arena, bf_fa
     bf_parallel_for(o->parallel,
                     &(bf_loop){o->depth, SHARED_ROWS, cost, keep_rows, &(keeping){o, out}});
     return BF_OK;
+}
+
+bf_status bf_objective_factor(bf_device_queue *device, const float *covariance, size_t depth,
+                              double damping, const bf_kernels *kernels, bf_parallel *parallel,
+                              bf_arena *arena, bf_factor *out, bf_error *err)
+{
+    bf_arena scratch = {0};
+    bf_objective objective;
+    bf_status status = create(device, NULL, covariance, depth, depth, false, damping, kernels,
+                              parallel, &scratch, &objective, err);
+    if (status == BF_OK)
+        status = keep_factor(&objective, arena, out, err);
+    bf_device_factor_clear(&objective.device);
+    bf_arena_clear(&scratch);
+    return status;
 }
 
 typedef struct {

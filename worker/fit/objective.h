@@ -41,15 +41,17 @@ bf_status bf_objective_create(const float *covariance, size_t depth, size_t grou
 
 /* The same on a device, which may be NULL. If the factor suits the device, it stays there too, for
  * regression and rounding, until the caller clears out->device. `known` is NULL, or what
- * bf_objective_keep_factor made of the same arguments. */
+ * bf_objective_factor made of the same arguments. */
 bf_status bf_objective_create_on(bf_device_queue *device, const bf_factor *known,
                                  const float *covariance, size_t depth, size_t group,
                                  double damping, const bf_kernels *kernels, bf_parallel *parallel,
                                  bf_arena *arena, bf_objective *out, bf_error *err);
 
-/* Leaves *out alone unless there is a factor in one block. Allocates in `arena`. */
-bf_status bf_objective_keep_factor(const bf_objective *objective, bf_arena *arena, bf_factor *out,
-                                   bf_error *err);
+/* The factor alone, for one scale a channel. Leaves *out as it is unless there is one, in one
+ * block. Allocates in `arena`. */
+bf_status bf_objective_factor(bf_device_queue *device, const float *covariance, size_t depth,
+                              double damping, const bf_kernels *kernels, bf_parallel *parallel,
+                              bf_arena *arena, bf_factor *out, bf_error *err);
 
 typedef enum {
     BF_SWEEP_FEEDBACK, /* last to first: carry[i] is the sum over j > i of F[i][j] values[j] */

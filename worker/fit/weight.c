@@ -396,16 +396,8 @@ bf_status bf_fit_factor(const bf_fit *fit, bf_arena *arena, bf_error *err)
     pool_covariances(&f);
     if (!f.covariance || f.groups > 1 || f.span < f.depth)
         return BF_OK;
-    bf_arena scratch = {0};
-    bf_objective objective;
-    bf_status status =
-        bf_objective_create_on(fit->device, NULL, f.covariance, f.depth, f.depth, f.damping,
-                               fit->kernels, fit->parallel, &scratch, &objective, err);
-    if (status == BF_OK)
-        status = bf_objective_keep_factor(&objective, arena, &fit->uses->factor, err);
-    bf_device_factor_clear(&objective.device);
-    bf_arena_clear(&scratch);
-    return status;
+    return bf_objective_factor(fit->device, f.covariance, f.depth, f.damping, fit->kernels,
+                               fit->parallel, arena, &fit->uses->factor, err);
 }
 
 bf_status bf_fit_weight(const bf_fit *fit, bf_formats formats, bf_arena *arena, bf_fitted *out,

@@ -12,6 +12,7 @@ typedef struct {
     const bf_hash *next, *end; /* of the layer being read */
     bf_buffer *loaded;         /* with room for all of a layer's parts */
     size_t loaded_count;
+    size_t usual;          /* how many values the latest part of the layer had; 0 at first */
     size_t current, taken; /* a loaded part, and how many of its values are gone */
 } bf_playback;
 
