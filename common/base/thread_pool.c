@@ -272,6 +272,11 @@ static void run_offer(bf_thread_pool *pool, offer *o)
     pthread_mutex_unlock(&pool->mutex);
 }
 
+int bf_parallel_cores(const bf_parallel *parallel)
+{
+    return parallel ? parallel->pool->cores : 1;
+}
+
 int bf_parallel_idle_cores(const bf_parallel *parallel)
 {
     return parallel ? parallel->pool->cores - parallel->pool->working : 0;

@@ -58,7 +58,8 @@ typedef struct {
 /* Whether a loop of that cost is offered to other threads. Accepts NULL. */
 bool bf_parallel_shares(const bf_parallel *parallel, double cost);
 
-/* The cores that nothing uses just now. Accepts NULL. */
+/* The pool's cores, and those that nothing uses just now. Both accept NULL. */
+int bf_parallel_cores(const bf_parallel *parallel);
 int bf_parallel_idle_cores(const bf_parallel *parallel);
 
 /* Returns when the loop is done. For the job's own thread, or a piece of one of its loops. If

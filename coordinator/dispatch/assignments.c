@@ -1,7 +1,7 @@
 /* Jobs going out to the workers' threads, and coming back finished, failed or lost. */
 #include "coordinator/dispatch/hub.h"
 
-enum { MISSED_PINGS = 4 };
+enum { MISSED_PINGS = 4, SPARE_THREADS = 8 };
 
 static void fail_queue(bf_hub *hub, const bf_task *task, bf_status status, const bf_error *error)
 {
@@ -89,52 +89,90 @@ static bool may_take(const bf_hub *hub, const bf_peer *peer)
             !has_sound_worker(hub, NULL));
 }
 
-/* To the least busy workers first, whose idle cores can then help the most. */
-static void deal(bf_hub *hub, bf_queue *queue)
+static bool runs_on(const bf_peer *peer, const bf_queue *queue)
 {
-    for (int load = 0, more = queue != NULL; more; load++) {
+    for (int i = 0; i < peer->threads; i++)
+        if (peer->assignments[i].task && peer->assignments[i].task->queue == queue)
+            return true;
+    return false;
+}
+
+/* A foreseen job would take helpers from the batch's last jobs, so it waits for a worker that has
+ * none of those, if there is one. */
+static void shield_stragglers(bf_hub *hub)
+{
+    bool any_clear = false;
+    for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
+        peer->shielded = runs_on(peer, hub->queue);
+        any_clear |= peer->admitted && !peer->shielded;
+    }
+    for (bf_peer *peer = hub->peers; peer; peer = peer->next)
+        peer->shielded &= any_clear;
+}
+
+/* To the least busy workers first, whose idle cores can then help the most. Returns how many of the
+ * `idle` threads are left. */
+static int deal(bf_hub *hub, bf_queue *queue, int idle)
+{
+    const int spare = queue->need == BF_GUESSED ? SPARE_THREADS : 0;
+    for (int load = 0, more = bf_queue_has_waiting(queue); more; load++) {
         more = false;
-        for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
-            if (!may_take(hub, peer))
+        for (bf_peer *peer = hub->peers; peer && idle > spare; peer = peer->next) {
+            if (!may_take(hub, peer) || (peer->shielded && queue != hub->queue))
                 continue;
             bf_taker taker = {peer->id, peer->busy == 0, hub->admitted_count == 1, shuns,
                               &(asker){hub, peer}};
             bf_task *task = peer->busy <= load ? bf_queue_take(queue, taker) : NULL;
             if (task)
                 send_job(hub, peer, task);
+            idle -= task != NULL;
             more |= peer->busy > load;
         }
     }
+    return idle;
 }
 
 void bf_hub_assign(bf_hub *hub)
 {
-    deal(hub, hub->queue);
+    int idle = 0;
+    for (const bf_peer *peer = hub->peers; peer; peer = peer->next)
+        idle += may_take(hub, peer) ? peer->threads - peer->busy : 0;
+    if (hub->queue)
+        idle = deal(hub, hub->queue, idle);
     /* A job that is tried again may be waiting for a worker to fall idle. */
-    if (hub->queue && hub->queue->requeued)
+    if (!hub->foreseen || (hub->queue && hub->queue->requeued))
         return;
-    for (bf_queue *queue = hub->foreseen; queue; queue = queue->next)
-        deal(hub, queue);
+    shield_stragglers(hub);
+    for (bf_queue *queue = hub->foreseen; queue && idle > 0; queue = queue->next)
+        idle = deal(hub, queue, idle);
 }
 
-void bf_hub_claim_foreseen(bf_hub *hub)
+static void share_tasks(bf_queue *queue, bf_queue *other)
+{
+    for (bf_task *early = other->tasks; early < other->tasks + other->count; early++) {
+        bf_task *own = early->twin == early ? bf_queue_find(queue, early->key) : NULL;
+        if (own && queue->need > other->need)
+            bf_queue_take_over(own, early);
+        else if (own)
+            bf_queue_take_over(early, own);
+    }
+}
+
+void bf_hub_share_out(bf_hub *hub, bf_queue *queue)
 {
     for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
         for (bf_assignment *assignment = peer->assignments;
              assignment < peer->assignments + peer->threads; assignment++) {
-            bf_task *own =
-                assignment->task ? bf_queue_find(hub->queue, assignment->task->key) : NULL;
-            if (own && !own->done)
+            const bf_task *early = assignment->task;
+            bf_task *own = early ? bf_queue_find(queue, early->key) : NULL;
+            if (own && !own->done && queue->need > early->queue->need)
                 assignment->task = bf_queue_add_copy(own);
         }
     }
-    for (bf_queue *queue = hub->foreseen; queue; queue = queue->next) {
-        for (bf_task *early = queue->tasks; early < queue->tasks + queue->count; early++) {
-            bf_task *own = bf_queue_find(hub->queue, early->key);
-            if (own && early->twin == early)
-                bf_queue_take_over(own, early);
-        }
-    }
+    if (hub->queue)
+        share_tasks(queue, hub->queue);
+    for (bf_queue *other = hub->foreseen; other; other = other->next)
+        share_tasks(queue, other);
 }
 
 void bf_hub_find_stragglers(bf_hub *hub)
@@ -269,6 +307,7 @@ void bf_hub_store_results(bf_hub *hub)
             bf_store_add_results(hub->options.store, held->results, held->count, &error);
         if (status != BF_OK)
             bf_hub_fail(hub, status, &error);
+        hub->results += held->count;
         pthread_cond_signal(&hub->progress);
     }
     bf_arena_clear(&held->arena);

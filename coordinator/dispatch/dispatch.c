@@ -1,21 +1,16 @@
 /* The caller's side: it hands a batch to the hub, and collects the results from the store. */
 #include "coordinator/dispatch/dispatch.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/wire/pack.h"
-#include "coordinator/dispatch/hub.h"
+#include "coordinator/dispatch/foresight.h"
 #include "worker/client/client.h"
 #include "worker/client/cpus.h"
-#include "worker/jobs/job.h"
 
 static const double DEFAULT_LEASE_SECONDS = 30, SHORTEST_LEASE_SECONDS = 0.5,
                     LONGEST_LEASE_SECONDS = 86400;
 static const double WAKE_SECONDS = 0.1; /* to notice an interrupt or the deadline */
-
-enum { SHARING_VERSION = 1 };
 
 struct bf_dispatch {
     bf_hub hub;
@@ -26,15 +21,15 @@ struct bf_dispatch {
     bf_status client_status; /* guarded by the hub's mutex, like its message */
     bf_error client_error;
 
-    int batch_count;
-    int newly_foreseen; /* queues, since the last batch */
-    bf_arena foreseen;  /* holds the hub's queues of those */
+    bf_recording recording;
+    bf_foresight foresight;
 };
 
 /* How far a batch has come, as seen under the mutex. */
 typedef struct {
     size_t done;
-    size_t ready; /* the jobs before this one are all done */
+    size_t results; /* of any queue */
+    size_t ready;   /* the jobs before this one are all done */
     double work_left;
 } standing;
 
@@ -77,30 +72,6 @@ static void *run_client(void *argument)
     return NULL;
 }
 
-/* Like the trace, this only serves to replay the search on more cores. A batch's record ends with
- * the jobs of the first `count` foreseen queues. */
-static bf_status note_sharing(bf_store *store, const char *key, bf_effort effort,
-                              const bf_queue *foreseen, int count, bf_error *err)
-{
-    bf_buffer record = {0};
-    bf_pack_int(&record, SHARING_VERSION);
-    bf_pack_real(&record, effort.shared);
-    bf_pack_real(&record, effort.span);
-    for (; count > 0; count--, foreseen = foreseen->next)
-        bf_pack_bytes(&record, foreseen->keys, foreseen->count * sizeof *foreseen->keys);
-    bf_status status = bf_buffer_check(&record, err);
-    if (status == BF_OK)
-        status = bf_store_set(store, "sharing", key, bf_buffer_span(&record), err);
-    bf_buffer_clear(&record);
-    return status;
-}
-
-static bf_status note_effort(void *store, bf_span spec, bf_effort effort, bf_error *err)
-{
-    bf_hash job = bf_job_key(spec);
-    return note_sharing(store, bf_hash_format(&job).text, effort, NULL, 0, err);
-}
-
 static bf_status start_client(bf_dispatch *dispatch, bf_error *err)
 {
     const bf_dispatch_options *options = &dispatch->hub.options;
@@ -113,7 +84,7 @@ static bf_status start_client(bf_dispatch *dispatch, bf_error *err)
         .threads = options->threads,
         .scratch_folder = bf_store_folder(options->store),
         .store = &dispatch->blobs,
-        .note_effort = note_effort,
+        .note_effort = bf_recording_job,
         .user = options->store,
         .once = true,
     };
@@ -138,6 +109,8 @@ bf_status bf_dispatch_create(const bf_dispatch_options *options, bf_dispatch **o
     bf_dispatch *dispatch = calloc(1, sizeof *dispatch);
     if (!dispatch)
         return BF_NO_MEMORY(err);
+    dispatch->recording = (bf_recording){settled.store, .coordinator = settled.coordinator};
+    dispatch->foresight = (bf_foresight){&dispatch->hub, .recording = &dispatch->recording};
     bf_status status = bf_hub_start(&dispatch->hub, &settled, err);
     if (status == BF_OK && settled.threads > 0)
         status = start_client(dispatch, err);
@@ -148,38 +121,12 @@ bf_status bf_dispatch_create(const bf_dispatch_options *options, bf_dispatch **o
     return status;
 }
 
-static bf_effort coordinator_lap(const bf_dispatch *dispatch)
-{
-    bf_parallel *own = dispatch->hub.options.coordinator;
-    return own ? bf_parallel_lap(own) : (bf_effort){0};
-}
-
-static bf_status trace(bf_dispatch *dispatch, const char *stage, const bf_queue *queue,
-                       bf_error *err)
-{
-    const bf_effort effort = coordinator_lap(dispatch);
-    char key[32];
-    snprintf(key, sizeof key, "batch %d", dispatch->batch_count);
-    BF_TRY(note_sharing(dispatch->hub.options.store, key, effort, dispatch->hub.foreseen,
-                        dispatch->newly_foreseen, err));
-    dispatch->newly_foreseen = 0;
-    bf_batch_trace step = {
-        .number = dispatch->batch_count++,
-        .stage = stage,
-        .serial_seconds = effort.work,
-        .jobs = queue->keys,
-        .job_count = queue->count,
-        .reused_count = queue->reused,
-    };
-    return bf_store_trace(dispatch->hub.options.store, &step, err);
-}
-
 void bf_dispatch_free(bf_dispatch *dispatch)
 {
     if (!dispatch)
         return;
-    if (dispatch->batch_count > 0)
-        trace(dispatch, "finish", &(bf_queue){0}, NULL);
+    if (dispatch->recording.batch_count > 0)
+        bf_recording_batch(&dispatch->recording, "finish", &(bf_queue){0}, NULL);
     if (dispatch->client) {
         bf_client_stop(dispatch->client);
         pthread_join(dispatch->client_thread, NULL);
@@ -187,15 +134,16 @@ void bf_dispatch_free(bf_dispatch *dispatch)
     bf_hub_stop(&dispatch->hub);
     bf_client_free(dispatch->client);
     bf_socket_end_context(dispatch->hub.context);
-    bf_arena_clear(&dispatch->foreseen);
+    bf_arena_clear(&dispatch->foresight.arena);
+    bf_recording_clear(&dispatch->recording);
     free(dispatch);
 }
 
 static void attach(bf_hub *hub, bf_queue *queue, const char *stage)
 {
     pthread_mutex_lock(&hub->mutex);
+    bf_hub_share_out(hub, queue);
     hub->queue = queue;
-    bf_hub_claim_foreseen(hub);
     bf_message_copy_name(hub->stage, sizeof hub->stage,
                          (bf_span){(const uint8_t *)stage, strlen(stage)});
     pthread_mutex_unlock(&hub->mutex);
@@ -214,7 +162,7 @@ static void detach(bf_hub *hub)
     bf_hub_wake(hub);
 }
 
-/* Returns when more jobs are done than `seen` knows of, or after a moment. */
+/* Returns when there are more results than `seen` knows of, or after a moment. */
 static bf_status await_progress(bf_dispatch *dispatch, standing *seen, bf_error *err)
 {
     bf_hub *hub = &dispatch->hub;
@@ -222,11 +170,12 @@ static bf_status await_progress(bf_dispatch *dispatch, standing *seen, bf_error 
     struct timespec until = {(time_t)wake, (long)(1e9 * (wake - (double)(time_t)wake))};
     pthread_mutex_lock(&hub->mutex);
     bf_queue *queue = hub->queue;
-    if (queue->done == seen->done && queue->done < queue->count && queue->status == BF_OK)
+    if (hub->results == seen->results && queue->done < queue->count && queue->status == BF_OK)
         pthread_cond_clockwait(&hub->progress, &hub->mutex, CLOCK_MONOTONIC, &until);
     if (dispatch->client_status != BF_OK)
         bf_queue_fail(queue, dispatch->client_status, &dispatch->client_error);
     seen->done = queue->done;
+    seen->results = hub->results;
     seen->work_left = queue->work_left;
     while (seen->ready < queue->count && queue->tasks[seen->ready].twin->done)
         seen->ready++;
@@ -277,9 +226,12 @@ static bf_status follow(bf_dispatch *dispatch, const bf_batch *batch, const bf_q
 {
     for (standing seen = {0}; !bf_clock_is_past(batch->deadline);) {
         BF_TRY(bf_dispatch_poll(dispatch, err));
-        BF_TRY(await_progress(dispatch, &seen, err));
+        BF_TRY(bf_foresight_follow_up(&dispatch->foresight, err));
         if (seen.done == queue->count)
             break;
+        BF_TRY(await_progress(dispatch, &seen, err));
+        if (seen.done == queue->count)
+            continue;
         show_progress(dispatch, batch, seen.done, seen.work_left);
         for (; *collected < seen.ready; ++*collected)
             BF_TRY(collect(dispatch, batch, queue, *collected, err));
@@ -296,12 +248,12 @@ static bf_status run_batch(bf_dispatch *dispatch, const bf_batch *batch, bf_aren
     BF_TRY(bf_dispatch_poll(dispatch, err));
     BF_TRY(bf_queue_init(&queue, batch->jobs, batch->job_count, hub->options.store, arena, err));
     if (bf_clock_is_past(batch->deadline)) {
-        BF_TRY(trace(dispatch, batch->stage, &queue, err));
+        BF_TRY(bf_recording_batch(&dispatch->recording, batch->stage, &queue, err));
     } else {
         if (queue.done < queue.count)
             show_progress(dispatch, batch, queue.done, queue.work_left);
         attach(hub, &queue, batch->stage);
-        bf_status status = trace(dispatch, batch->stage, &queue, err);
+        bf_status status = bf_recording_batch(&dispatch->recording, batch->stage, &queue, err);
         if (status == BF_OK)
             status = follow(dispatch, batch, &queue, &collected, err);
         detach(hub);
@@ -309,7 +261,7 @@ static bf_status run_batch(bf_dispatch *dispatch, const bf_batch *batch, bf_aren
         if (queue.status != BF_OK) /* just as the deadline came */
             return BF_FAIL(err, queue.status, "%s", queue.error.message);
     }
-    coordinator_lap(dispatch);
+    bf_recording_resume(&dispatch->recording);
     show_progress(dispatch, batch, queue.done, queue.work_left);
     for (; collected < queue.count; collected++)
         if (queue.tasks[collected].twin->done)
@@ -327,46 +279,19 @@ bf_status bf_dispatch_run(bf_dispatch *dispatch, const bf_batch *batch, bf_error
     return status;
 }
 
-static bf_status copy_queue(bf_store *store, const bf_job *jobs, size_t count, bf_arena *arena,
-                            bf_queue **out, bf_error *err)
-{
-    bf_job *copies;
-    BF_ALLOC(arena, copies, count, err);
-    for (size_t i = 0; i < count; i++) {
-        const bf_span spec = jobs[i].spec;
-        copies[i] = (bf_job){bf_arena_printf(arena, "%s", jobs[i].name),
-                             {bf_arena_copy(arena, spec.data, spec.size), spec.size},
-                             jobs[i].work};
-        if (!copies[i].name || !copies[i].spec.data)
-            return BF_NO_MEMORY(err);
-    }
-    BF_ALLOC(arena, *out, 1, err);
-    return bf_queue_init(*out, copies, count, store, arena, err);
-}
-
-bf_status bf_dispatch_foresee(bf_dispatch *dispatch, const bf_job *jobs, size_t count,
+bf_status bf_dispatch_foresee(bf_dispatch *dispatch, const bf_job *jobs, size_t count, bf_need need,
                               bf_error *err)
 {
-    bf_hub *hub = &dispatch->hub;
-    bf_queue *queue;
-    BF_TRY(copy_queue(hub->options.store, jobs, count, &dispatch->foreseen, &queue, err));
-    pthread_mutex_lock(&hub->mutex);
-    queue->next = hub->foreseen;
-    hub->foreseen = queue;
-    pthread_mutex_unlock(&hub->mutex);
-    bf_hub_wake(hub);
-    dispatch->newly_foreseen++;
-    return BF_OK;
+    return count ? bf_foresight_add(&dispatch->foresight, jobs, count, need, err) : BF_OK;
+}
+
+bf_status bf_dispatch_await(bf_dispatch *dispatch, const bf_job *jobs, size_t count,
+                            bf_sequel sequel, bf_error *err)
+{
+    return bf_foresight_await(&dispatch->foresight, jobs, count, sequel, err);
 }
 
 void bf_dispatch_forget(bf_dispatch *dispatch)
 {
-    bf_hub *hub = &dispatch->hub;
-    pthread_mutex_lock(&hub->mutex);
-    for (; hub->foreseen; hub->foreseen = hub->foreseen->next)
-        bf_hub_cancel(hub, hub->foreseen);
-    pthread_mutex_unlock(&hub->mutex);
-    bf_hub_wake(hub);
-    dispatch->newly_foreseen = 0;
-    bf_arena_clear(&dispatch->foreseen);
+    bf_foresight_forget(&dispatch->foresight);
 }

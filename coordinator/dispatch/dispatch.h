@@ -58,13 +58,27 @@ void bf_dispatch_free(bf_dispatch *dispatch);
  * A job's own error ends the batch, with that status and message. */
 bf_status bf_dispatch_run(bf_dispatch *dispatch, const bf_batch *batch, bf_error *err);
 
-/* Names jobs that a later batch will ask for. Threads that nothing else needs run them meanwhile,
- * between batches too. A failure only ends that, and is for the batch to meet again. The jobs are
- * copied, and go ahead of any that were foreseen before. */
-bf_status bf_dispatch_foresee(bf_dispatch *dispatch, const bf_job *jobs, size_t count,
+/* In rising order. Guesses may be wasted, so they start only while 8 other threads are idle. */
+typedef enum { BF_GUESSED, BF_SURE, BF_ASKED } bf_need;
+
+/* Names jobs that a later batch is sure to ask for, or is guessed to. Threads that nothing else
+ * needs run them meanwhile, between batches too. A failure only ends that, and is for the batch to
+ * meet again. The jobs are copied, and go ahead of any that were foreseen before. */
+bf_status bf_dispatch_foresee(bf_dispatch *dispatch, const bf_job *jobs, size_t count, bf_need need,
                               bf_error *err);
 
-/* Drops all that were foreseen, and cancels those that run. */
+/* Work of the caller's own that it does while it waits for a batch. It may foresee and await. */
+typedef struct {
+    void (*run)(void *user);
+    void *user;
+} bf_sequel;
+
+/* Has bf_dispatch_run call the sequel once, when the store has the results of all these jobs. That
+ * may be never, since this does not ask for them. */
+bf_status bf_dispatch_await(bf_dispatch *dispatch, const bf_job *jobs, size_t count,
+                            bf_sequel sequel, bf_error *err);
+
+/* Drops all that was foreseen or awaited, and cancels what runs of it. */
 void bf_dispatch_forget(bf_dispatch *dispatch);
 
 /* BF_STOPPED once interrupted. For the caller's own long loops. */

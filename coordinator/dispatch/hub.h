@@ -41,6 +41,7 @@ typedef struct bf_peer {
     bool local;
     bool admitted; /* it has reproduced the probe's result */
     bool reserved; /* for a job that must run alone */
+    bool shielded; /* from foreseen jobs, for this turn */
     double joined_at, heard_at;
     int64_t finished, failed;
     int failures_in_a_row;
@@ -70,12 +71,13 @@ typedef struct {
     bool running;
 
     pthread_mutex_t mutex;   /* guards the rest */
-    pthread_cond_t progress; /* of the queue */
+    pthread_cond_t progress; /* of any queue */
     bf_queue *queue;         /* NULL between batches */
     bf_queue *foreseen;      /* a list, for threads that `queue` leaves idle */
     char stage[BF_STAGE_BYTES];
     size_t done, total; /* of the latest batch, once it has ended */
     bf_held_results held;
+    size_t results; /* that it has stored */
     bf_peer *peers;
     int peer_count, admitted_count;
     int64_t last_peer_id, last_ticket;
@@ -117,8 +119,9 @@ void bf_hub_store_results(bf_hub *hub);
 void bf_hub_cancel(bf_hub *hub, const bf_queue *queue);
 void bf_hub_cancel_task(bf_hub *hub, const bf_task *task);
 
-/* The current batch takes over those of its jobs that were foreseen, as far as they have come. */
-void bf_hub_claim_foreseen(bf_hub *hub);
+/* Each job that a new queue has in common with another goes, as far as it has come, to the one that
+ * needs it more. */
+void bf_hub_share_out(bf_hub *hub, bf_queue *queue);
 
 /* Ends the current batch, if there is one, and the running of foreseen jobs. */
 void bf_hub_fail(bf_hub *hub, bf_status status, const bf_error *error);

@@ -35,7 +35,7 @@ static bf_status pair_twins(bf_queue *queue, bf_arena *arena, bf_error *err)
 bf_status bf_queue_init(bf_queue *queue, const bf_job *jobs, size_t count, bf_store *store,
                         bf_arena *arena, bf_error *err)
 {
-    *queue = (bf_queue){.count = count};
+    *queue = (bf_queue){BF_ASKED, .count = count};
     BF_ALLOC(arena, queue->tasks, queue->count, err);
     BF_ALLOC(arena, queue->keys, queue->count, err);
     for (size_t i = 0; i < queue->count; i++) {
@@ -101,6 +101,11 @@ static bool has_fresh(bf_queue *queue)
     return false;
 }
 
+bool bf_queue_has_waiting(bf_queue *queue)
+{
+    return queue->requeued || has_fresh(queue);
+}
+
 bf_task *bf_queue_add_copy(bf_task *task)
 {
     task->started = true;
@@ -150,6 +155,7 @@ void bf_queue_take_over(bf_task *task, bf_task *from)
     /* It finished after the store was asked, unless it was storing that failed. */
     else if (ran && from->queue->status == BF_OK)
         count_done(task);
+    task->started |= ran;
     from->done = true;
     from->started = false;
 }

@@ -25,6 +25,7 @@ typedef struct bf_task {
 } bf_task;
 
 typedef struct bf_queue {
+    bf_need need;
     size_t count;
     bf_task *tasks;
     bf_hash *keys;
@@ -56,6 +57,9 @@ bf_status bf_queue_init(bf_queue *queue, const bf_job *jobs, size_t count, bf_st
 
 /* The task that runs for all with this key, or NULL. */
 bf_task *bf_queue_find(const bf_queue *queue, const bf_hash *key);
+
+/* Whether some worker could be given a task. */
+bool bf_queue_has_waiting(bf_queue *queue);
 
 /* Starts a copy of a task, or returns NULL. */
 bf_task *bf_queue_take(bf_queue *queue, bf_taker taker);

@@ -152,33 +152,44 @@ static bf_status simplify(const bf_net *net, bf_arena *arena, bf_net *out, bf_er
     return BF_OK;
 }
 
-static size_t bias_samples(const equalising *e)
+static size_t bias_samples(const bf_samples *trying)
 {
-    return BF_CEIL_DIV(bf_samples_count(&e->trying), SAMPLES_A_BIAS_SAMPLE);
+    return BF_CEIL_DIV(bf_samples_count(trying), SAMPLES_A_BIAS_SAMPLE);
 }
 
-static bf_status measure_trial(const equalising *e, bf_searching *trial, double *error)
+static bf_status take_bias_samples(bf_searching *trial)
 {
-    BF_TRY(bf_search_store_net(trial));
-    BF_TRY(bf_search_calibrate(trial));
-    trial->fitting = bf_samples_head(&e->trying, bias_samples(e));
-    if (!trial->cut_short)
-        BF_TRY(bf_search_round(trial));
-    if (trial->cut_short)
-        return BF_OK;
+    trial->fitting = bf_samples_head(&trial->fitting, bias_samples(&trial->fitting));
+    return BF_OK;
+}
 
+static bf_status measure_widest(bf_searching *trial)
+{
     uint8_t *plan;
     bf_candidates list = {0};
-    bool done;
     BF_ALLOC(trial->arena, plan, trial->space.site_count, trial->err);
     for (int i = 0; i < trial->space.site_count; i++)
         plan[i] = (uint8_t)bf_widths_widest(trial->space.widths[i]);
     BF_TRY(bf_candidates_add_plan(trial, &list, plan));
-    BF_TRY(
-        bf_candidates_measure(trial, BF_EQUALISING_STAGE, &list, &e->judging, BF_NMSE, 1, &done));
-    trial->cut_short |= !done;
-    *error = list.items[0]->score.error;
+    BF_TRY(bf_candidates_measure(trial, BF_EQUALISING_STAGE, &list, &trial->checking, BF_NMSE, 1,
+                                 NULL));
+    trial->trial_error = list.items[0]->score.error;
     return BF_OK;
+}
+
+static bf_search_stage *const trial_stages[] = {bf_search_store_net, bf_search_calibrate,
+                                                take_bias_samples,   bf_search_round,
+                                                measure_widest,      NULL};
+
+static bf_status set_up_trial(const equalising *e, const bf_net *net, bf_searching *trial)
+{
+    bf_net *simple;
+    trial->on_trial = true;
+    trial->fitting = e->trying;
+    trial->checking = e->judging;
+    BF_ALLOC(trial->arena, simple, 1, trial->err);
+    BF_TRY(simplify(net, trial->arena, simple, trial->err));
+    return bf_search_take_net(trial, simple);
 }
 
 static bf_status run_trial(equalising *e, const bf_net *net, bf_arena *arena, double *error)
@@ -188,19 +199,27 @@ static bf_status run_trial(equalising *e, const bf_net *net, bf_arena *arena, do
     bf_search_options options = {.budgets = BF_NO_BUDGETS, .deadline = e->deadline};
     bf_searching trial = {.in = &quiet,
                           .options = &options,
+                          .trial_error = INFINITY,
                           .arena = arena,
                           .err = e->s->err,
-                          .on_trial = true,
                           .elements = e->s->elements,
-                          .outlook = e->s->outlook,
-                          .fitting = e->trying,
-                          .checking = e->judging};
-    bf_net simple;
-    BF_TRY(simplify(net, arena, &simple, trial.err));
-    BF_TRY(bf_search_take_net(&trial, &simple));
-    BF_TRY(measure_trial(e, &trial, error));
+                          .outlook = e->s->outlook};
+    BF_TRY(set_up_trial(e, net, &trial));
+    for (bf_search_stage *const *stage = trial_stages; *stage && !trial.cut_short; stage++)
+        BF_TRY((*stage)(&trial));
     e->s->outlook = trial.outlook;
     e->late = trial.cut_short;
+    *error = trial.trial_error;
+    return BF_OK;
+}
+
+/* The trial of the model as it is needs no peaks. */
+static bf_status scout_first_trial(const equalising *e)
+{
+    bf_searching *scout;
+    BF_TRY(bf_scout_create(e->s, &scout));
+    if (set_up_trial(e, e->s->net, scout) == BF_OK)
+        bf_scout_send(scout, trial_stages);
     return BF_OK;
 }
 
@@ -305,7 +324,7 @@ static double forecast(const equalising *e)
     const bf_searching *s = e->s;
     return bf_effort_calibration(s, bf_samples_count(&e->ranging)) +
            3 * (bf_effort_calibration(s, bf_samples_count(&e->trying)) +
-                bf_effort_float(s, bias_samples(e)) +
+                bf_effort_float(s, bias_samples(&e->trying)) +
                 bf_effort_measuring(s, 1, bf_samples_count(&e->judging)));
 }
 
@@ -315,6 +334,8 @@ static bf_status equalise(equalising *e)
     s->outlook.forecast[BF_PHASE_EQUALISATION] = forecast(e);
     BF_TRY(bf_channels_trace(s->in->portable, s->net, s->in->kernels, &e->arena, &e->channels,
                              s->err));
+    if (bf_search_hurries(s))
+        BF_TRY(scout_first_trial(e));
     BF_TRY(gather_peaks(e));
     if (e->late)
         return BF_OK;
@@ -327,6 +348,7 @@ static bf_status equalise(equalising *e)
     bf_buffer_clear(&bytes);
     if (status != BF_OK || e->late || chosen.strength == BF_NONE)
         return status;
+    bf_search_forget_foreseen(s);
     BF_TRY(build(e, chosen.strength, &s->equalised));
     announce(e, &chosen);
     BF_TRY(bf_search_take_net(s, s->equalised.net));

@@ -12,12 +12,17 @@ enum { LEAST_IN_A_PART = 24, MOST_IN_A_PART = 256 };
 enum { BOUND_SITES = 1 << 14, FEWEST_BOUND = 8 };
 static const double job_macs = 5e10;
 
+/* For a job that has a single candidate. */
+enum { MOST_SHARDS_IN_A_JOB = 32 };
+static const double lone_job_macs = 1.6e10;
+
 typedef struct {
     bf_searching *s;
     int *site_order; /* by the first node that each affects */
     int count, part_size, part_count;
     bf_candidate **sorted;
-    size_t shards, tally_size, collected;
+    int shards, shards_in_a_job;
+    size_t tally_size, collected;
     double *tallies;
 } measuring;
 
@@ -96,30 +101,67 @@ static bf_status store_part(const measuring *m, int part, bf_hash *hash)
     return status;
 }
 
-static size_t job_count(const measuring *m)
+static size_t jobs_in_a_part(const measuring *m)
 {
-    return (size_t)m->part_count * m->shards;
+    return (size_t)BF_CEIL_DIV(m->shards, m->shards_in_a_job);
 }
 
+static size_t job_count(const measuring *m)
+{
+    return (size_t)m->part_count * jobs_in_a_part(m);
+}
+
+static int shards_from(const measuring *m, int first)
+{
+    return BF_MIN(m->shards_in_a_job, m->shards - first);
+}
+
+/* Shard by shard, so that the sums are the same however the jobs were cut. */
 static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
 {
     measuring *m = user;
     for (; job >= job_count(m); m++)
         job -= job_count(m);
-    int part = (int)(job / m->shards);
-    size_t count = (size_t)part_length(m, part) * m->tally_size;
+    const int part = (int)(job / jobs_in_a_part(m));
+    const size_t count = (size_t)part_length(m, part) * m->tally_size;
+    const size_t shards =
+        (size_t)shards_from(m, (int)(job % jobs_in_a_part(m)) * m->shards_in_a_job);
     bf_reader in = {.rest = result};
     bf_span bytes = bf_unpack_bytes(&in);
-    in.failed |= bytes.size != count * sizeof(double);
+    in.failed |= bytes.size != shards * count * sizeof(double);
     BF_TRY(bf_unpack_end(&in, "a measurement", err));
     double *tallies = m->tallies + (size_t)part * (size_t)m->part_size * m->tally_size;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < shards * count; i++) {
         double value;
         memcpy(&value, bytes.data + i * sizeof value, sizeof value);
-        tallies[i] += value;
+        tallies[i % count] += value;
     }
     m->collected++;
     return BF_OK;
+}
+
+static bool remembers_references(const bf_searching *s)
+{
+    const bf_graph *graph = s->net->graph;
+    const size_t samples = bf_samples_count(&s->checking) + bf_samples_count(&s->validation);
+    double bytes = 0;
+    for (int i = 0; i < graph->output_count; i++)
+        bytes += (double)bf_tensor_bytes(&graph->values[graph->outputs[i]].tensor);
+    return bytes / s->net->batch * (double)samples < BF_REFERENCE_BYTES;
+}
+
+/* Then few workers need each one's weights, and its jobs can start before the other refits end. */
+bool bf_search_measures_refits_apart(const bf_searching *s)
+{
+    return s->in->many_workers && remembers_references(s);
+}
+
+static bool has_refits(const bf_candidates *list)
+{
+    bool any = false;
+    for (int i = 0; i < list->count; i++)
+        any |= list->items[i]->refit;
+    return any;
 }
 
 /* Refitted points share no weights, and a part's should stay with a thread from shard to shard.
@@ -127,36 +169,32 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
  * model. */
 static double weights_in_a_part(const bf_searching *s)
 {
-    const bf_graph *graph = s->net->graph;
-    const size_t samples = bf_samples_count(&s->checking) + bf_samples_count(&s->validation);
-    double bytes = 0;
-    for (int i = 0; i < graph->output_count; i++)
-        bytes += (double)bf_tensor_bytes(&graph->values[graph->outputs[i]].tensor);
-    const bool remembered = bytes / s->net->batch * (double)samples < BF_REFERENCE_BYTES;
-    return (remembered ? 0.1 : 0.8) * BF_KEPT_WEIGHT_BYTES;
+    return (remembers_references(s) ? 0.1 : 0.8) * BF_KEPT_WEIGHT_BYTES;
 }
 
 static int largest_part(const bf_searching *s, const bf_candidates *list, const bf_samples *samples)
 {
-    double affordable = job_macs / ((double)s->macs * samples->sizes[0]), weights = 1;
+    double affordable = job_macs / ((double)s->macs * samples->sizes[0]);
     double size = BF_CLAMP(affordable, LEAST_IN_A_PART, MOST_IN_A_PART);
     /* A job binds all its candidates at once. With many small layers, that is most of its memory.
      */
     if (affordable > LEAST_IN_A_PART)
         size = BF_CLAMP((double)BOUND_SITES / (s->space.site_count + 1), FEWEST_BOUND, size);
-    bool refitted = false;
-    for (int i = 0; i < list->count; i++)
-        refitted |= list->items[i]->refit;
-    for (int i = 0; i < s->space.weight_count; i++)
-        weights += (double)s->space.elements[i];
-    return (int)(refitted ? BF_CLAMP(weights_in_a_part(s) / weights, 1, size) : size);
+    if (has_refits(list))
+        size = BF_CLAMP(weights_in_a_part(s) / (double)(s->weights + 1), 1, size);
+    return (int)size;
 }
 
 static bf_status partition(measuring *m, const bf_candidates *list, const bf_samples *samples)
 {
     bf_searching *s = m->s;
     m->count = list->count;
-    m->part_count = BF_CEIL_DIV(m->count, largest_part(s, list, samples));
+    const bool apart = has_refits(list) && bf_search_measures_refits_apart(s);
+    if (apart) {
+        const double affordable = lone_job_macs / ((double)s->macs * samples->sizes[0]);
+        m->shards_in_a_job = (int)BF_CLAMP(affordable, 1, MOST_SHARDS_IN_A_JOB);
+    }
+    m->part_count = BF_CEIL_DIV(m->count, apart ? 1 : largest_part(s, list, samples));
     m->part_size = BF_CEIL_DIV(m->count, m->part_count);
     m->part_count = BF_CEIL_DIV(m->count, m->part_size);
     BF_ALLOC(s->arena, m->tallies, (size_t)m->count * m->tally_size, s->err);
@@ -187,23 +225,24 @@ static double count_passes(const measuring *m, int part)
 static bf_status add_jobs(measuring *m, const char *stage, const bf_candidates *list,
                           const bf_samples *samples, bf_metric metric, bf_jobs *jobs)
 {
-    m->shards = (size_t)samples->shard_count;
+    m->shards = samples->shard_count;
+    m->shards_in_a_job = 1;
     m->tally_size = bf_tally_size(m->s->net);
     if (list->count > 0 && samples->shard_count > 0)
         BF_TRY(partition(m, list, samples));
     for (int part = 0; part < m->part_count; part++) {
-        size_t number = jobs->count / m->shards + 1;
+        size_t number = jobs->count / jobs_in_a_part(m) + 1;
         bf_hash points;
         BF_TRY(store_part(m, part, &points));
         double passes = count_passes(m, part);
-        for (int i = 0; i < samples->shard_count; i++) {
-            bf_samples shard = bf_samples_slice(samples, i, i + 1);
-            bf_subject subject = bf_samples_subject(m->s, &shard);
+        for (int i = 0; i < m->shards; i += m->shards_in_a_job) {
+            bf_samples own = bf_samples_slice(samples, i, i + shards_from(m, i));
+            bf_subject subject = bf_samples_subject(m->s, &own);
             bf_buffer spec = {0};
             bf_measure_spec(&subject, metric, &points, &spec);
             BF_TRY(
                 bf_jobs_add(m->s, jobs, &spec, "%s, batch %zu on shard %d", stage, number, i + 1));
-            bf_jobs_weigh(jobs, bf_effort_measuring(m->s, passes, bf_samples_count(&shard)));
+            bf_jobs_weigh(jobs, bf_effort_measuring(m->s, passes, bf_samples_count(&own)));
         }
     }
     return BF_OK;
@@ -242,11 +281,11 @@ bf_status bf_candidates_measure_lists(bf_searching *s, const char *stage,
 }
 
 bf_status bf_candidates_foresee(bf_searching *s, const char *stage, const bf_candidates *list,
-                                const bf_samples *samples, bf_metric metric)
+                                const bf_samples *samples, bf_metric metric, bf_need need)
 {
     bf_jobs jobs = {0};
     BF_TRY(add_jobs(&(measuring){.s = s}, stage, list, samples, metric, &jobs));
-    return bf_jobs_foresee(s, &jobs);
+    return bf_dispatch_foresee(s->in->dispatch, jobs.jobs, jobs.count, need, s->err);
 }
 
 bf_status bf_candidates_measure(bf_searching *s, const char *stage, const bf_candidates *list,

@@ -7,8 +7,8 @@
 
 enum { MOST_ENUMERATED = 4096, PROPOSALS_A_POINT = 4, MOST_CHEAP_PROPOSALS = 400 };
 
-/* Each goal in a wave may take a solver, whose tables have about 12 KB for each site. */
-enum { WAVE_GOALS = 32, WAVE_SITES = 3000 };
+/* Each goal that is being solved takes a solver, whose tables have about 12 KB for each site. */
+enum { WAVE_GOALS = 256, MOST_SOLVERS = 32, SOLVED_SITES = 3000 };
 
 /* Multiplications a sample, over all plans, that are too few to be worth saving. */
 static const double cheap_macs = 4e8, enumeration_macs = 2e10;
@@ -89,9 +89,7 @@ static bf_usage goal_at(const span *range, int n, int on_paths)
 
 static bf_status find_span(bf_searching *s, const uint8_t *best, uint8_t *plan, span *out)
 {
-    *out = (span){.budgets = s->options->budgets, .most = bf_space_usage(&s->space, best)};
-    for (int i = 0; i < s->space.weight_count; i++)
-        out->weights += s->space.elements[i];
+    *out = (span){s->options->budgets, .most = bf_space_usage(&s->space, best), s->weights};
     for (bf_figure figure = 0; figure < BF_FIGURE_COUNT; figure++) {
         BF_TRY(bf_solver_least(&s->space, figure, plan, s->err));
         out->least.of[figure] = bf_space_usage(&s->space, plan).of[figure];
@@ -103,8 +101,8 @@ static bf_status find_span(bf_searching *s, const uint8_t *best, uint8_t *plan, 
 typedef struct {
     bf_searching *s;
     double deadline;
-    bf_solver *solvers[WAVE_GOALS]; /* each made when first wanted */
-    atomic_bool claimed[WAVE_GOALS];
+    bf_solver *solvers[MOST_SOLVERS]; /* each made when first wanted */
+    atomic_bool claimed[MOST_SOLVERS];
     bf_usage goals[WAVE_GOALS];
     uint8_t *plans; /* one for each goal */
     bool found[WAVE_GOALS];
@@ -149,6 +147,12 @@ static bf_status keep_plan(const wave *w, size_t goal, bf_candidates *out)
     return bf_candidates_add_plan(s, out, plan_at(w, goal));
 }
 
+/* How many goals would give so many more plans, at the rate so far. */
+static int likely_needed(int plans, int tried, int found)
+{
+    return (int)BF_MAX(plans, (int64_t)plans * tried / found);
+}
+
 static bf_status solve_goals(wave *w, bf_candidates *out)
 {
     bf_searching *s = w->s;
@@ -162,14 +166,16 @@ static bf_status solve_goals(wave *w, bf_candidates *out)
     BF_TRY(find_span(s, out->items[0]->point.formats, w->plans, &range));
     /* Small spaces give the same plan for many goals, but are quick to solve. */
     int attempts = BF_MAX(wanted * 3 / 2, BF_MIN(8 * wanted, 20000 / (s->space.site_count + 1)));
-    const int most = BF_CLAMP(WAVE_SITES / (s->space.site_count + 1), 1, WAVE_GOALS);
+    const int solvers = BF_CLAMP(SOLVED_SITES / (s->space.site_count + 1), 1, MOST_SOLVERS);
+    const int most = bf_parallel_cores(s->in->cores) <= solvers ? WAVE_GOALS : solvers;
     for (int n = 0; n < attempts && out->count < wanted;) {
         bf_log_progress(s->in->log, "solving for plans", (size_t)out->count, (size_t)wanted);
-        const size_t count = (size_t)BF_MIN(BF_MIN(attempts - n, wanted - out->count), most);
+        const size_t count = (size_t)BF_MIN(
+            BF_MIN(attempts - n, likely_needed(wanted - out->count, n, out->count)), most);
         for (size_t i = 0; i < count; i++)
             w->goals[i] = goal_at(&range, n++, on_paths);
         BF_TRY(bf_parallel_try(s->in->cores, count, INFINITY, try_goal, w, s->err));
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count && out->count < wanted; i++)
             if (w->found[i])
                 BF_TRY(keep_plan(w, i, out));
         if (bf_search_is_late(s, w->deadline))
@@ -216,7 +222,7 @@ bf_status bf_search_propose(bf_searching *s, bf_candidates *out)
     wave w = {s, .deadline = bf_search_deadline(s, 0.2)};
     BF_ALLOC(s->arena, w.plans, (size_t)WAVE_GOALS * (size_t)s->space.site_count, s->err);
     bf_status status = solve_goals(&w, out);
-    for (int i = 0; i < WAVE_GOALS; i++)
+    for (int i = 0; i < MOST_SOLVERS; i++)
         bf_solver_free(w.solvers[i]);
     BF_TRY(status);
     return enumerate(s, w.plans, out);
@@ -251,5 +257,6 @@ bf_status bf_search_foresee_baselines(bf_searching *s)
 {
     bf_candidates list = {0};
     BF_TRY(bf_search_baselines(s, &list));
-    return bf_candidates_foresee(s, BF_VALIDATING_STAGE, &list, &s->validation, s->options->metric);
+    return bf_candidates_foresee(s, BF_VALIDATING_STAGE, &list, &s->validation, s->options->metric,
+                                 BF_SURE);
 }

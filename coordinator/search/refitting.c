@@ -9,12 +9,17 @@ static const double usual_pull = 0.8, cautious_pull = 0.4;
 /* Beyond this, each refit runs the float model for itself. */
 static const double most_trace_bytes = 1 << 30;
 
+/* With more refits, the last few are a small part of the time. */
+enum { MOST_AWAITED = 256 };
+
 /* The items of `trials` match those of `origins`, and are NULL until their jobs finish. */
 typedef struct {
     bf_searching *s;
     bf_trace *trace; /* may be NULL */
     bf_candidates origins, trials;
 } refitting;
+
+static const char CHECKING_STAGE[] = "checking refits";
 
 static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
 {
@@ -25,6 +30,18 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
     trial->refit = trial->chosen = true;
     r->trials.items[job] = trial;
     return BF_OK;
+}
+
+/* One refit's measuring need not wait for the others. */
+static bf_status foresee_measuring(void *user, size_t job, bf_span result, bf_error *err)
+{
+    const refitting *r = user;
+    bf_searching *s = r->s;
+    const bf_candidates alone = {1, &r->trials.items[job]};
+    BF_TRY(collect(user, job, result, err));
+    BF_TRY(bf_candidates_foresee(s, BF_VALIDATING_STAGE, &alone, &s->validation, s->options->metric,
+                                 BF_GUESSED));
+    return bf_candidates_foresee(s, CHECKING_STAGE, &alone, &s->checking, s->guide, BF_SURE);
 }
 
 static bf_status run_refits(refitting *r, bool again)
@@ -43,6 +60,8 @@ static bf_status run_refits(refitting *r, bool again)
         bf_jobs_weigh(&jobs, work);
         BF_TRY(bf_candidates_add(s, &r->trials, NULL));
     }
+    if (bf_search_hurries(s) && bf_search_measures_refits_apart(s) && jobs.count <= MOST_AWAITED)
+        BF_TRY(bf_jobs_follow(s, &jobs, foresee_measuring, r));
     return bf_jobs_run(s, again ? "refitting more cautiously" : "refitting", &jobs, 0.75, collect,
                        r);
 }
@@ -59,7 +78,7 @@ static bf_status refit_round(bf_searching *s, bf_trace *trace, bf_candidates *ch
         if (r.trials.items[i])
             BF_TRY(bf_candidates_add(s, &finished, r.trials.items[i]));
     s->cut_short |= finished.count < r.trials.count;
-    BF_TRY(bf_candidates_measure(s, "checking refits", &finished, &s->checking, s->guide, 0, NULL));
+    BF_TRY(bf_candidates_measure(s, CHECKING_STAGE, &finished, &s->checking, s->guide, 0, NULL));
 
     /* A refit has seen far more than a few output values, so it gets the benefit of their doubt. */
     const double doubt = bf_search_doubt(s);
@@ -124,7 +143,7 @@ bf_status bf_search_refit(bf_searching *s, bf_candidates *chosen)
         if (!trace->complete)
             return BF_OK;
     }
-    if (bf_search_looks_ahead(s))
+    if (bf_search_looks_ahead(s) && !bf_search_hurries(s))
         BF_TRY(bf_search_foresee_baselines(s));
     BF_TRY(refit_round(s, trace, chosen, false));
     int failed = 0;

@@ -317,7 +317,14 @@ static bf_status collect_survey(void *user, size_t job, bf_span result, bf_error
     return bf_unpack_check(&in, "a survey", err);
 }
 
-static bf_status survey(rounding *r)
+static bf_status trace(rounding *r)
+{
+    return r->trace_bytes > 0
+               ? bf_search_trace(r->s, BF_TRACE_INPUTS, r->traced, share_left(r), &r->trace)
+               : BF_OK;
+}
+
+static bf_status list_surveys(rounding *r)
 {
     bf_searching *s = r->s;
     r->surveying = (bf_supply){.stage = "gathering covariances", .jobs.supply = &r->trace.supply};
@@ -329,7 +336,7 @@ static bf_status survey(rounding *r)
                            s->net->sites[site].name));
         bf_jobs_weigh(&r->surveying.jobs, forward_work(r, g) + g->cost.gram);
     }
-    return bf_supply_run(s, &r->surveying, share_left(r), collect_survey, r);
+    return BF_OK;
 }
 
 static bf_rounding_job job_of(const rounding *r, const group *g, const bf_job *job)
@@ -348,7 +355,7 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
     for (int i = r->groups[job].first; i < r->groups[job].end; i++)
         r->missing[r->requests[i].site] &= ~r->requests[i].formats;
     bf_rounding_job done = job_of(r, &r->groups[job], &r->jobs.jobs[job]);
-    return r->s->on_trial ? BF_OK : bf_rounding_remember(r->s, &done, result);
+    return r->s->on_trial || r->s->as_scout ? BF_OK : bf_rounding_remember(r->s, &done, result);
 }
 
 static bf_status add_job(const rounding *r, const group *g, bf_jobs *jobs)
@@ -366,14 +373,25 @@ static bf_status add_job(const rounding *r, const group *g, bf_jobs *jobs)
     return bf_rounding_recall(s, &job);
 }
 
-/* Those that wait for neither a trace nor a survey. */
-static bf_status foresee_jobs(const rounding *r)
+/* Those that wait for no survey, and that do or do not read the trace. */
+static bf_status foresee_jobs(rounding *r, bool traced)
 {
-    bf_jobs jobs = {0};
+    bf_jobs jobs = {.supply = traced ? &r->trace.supply : NULL};
     for (const group *g = r->groups; g < r->groups + r->group_count; g++)
-        if (!g->traced && !r->requests[g->first].surveyed)
+        if (g->traced == traced && !r->requests[g->first].surveyed)
             BF_TRY(add_job(r, g, &jobs));
     return bf_jobs_foresee(r->s, &jobs);
+}
+
+static bf_status foresee_surveyed(void *user, size_t job, bf_span result, bf_error *err)
+{
+    const rounding *r = user;
+    bf_jobs jobs = {0};
+    BF_TRY(collect_survey(user, job, result, err));
+    for (const group *g = r->groups; g < r->groups + r->group_count; g++)
+        if (g->first >= r->surveys[job].first && g->first < r->surveys[job].end)
+            BF_TRY(add_job(r, g, &jobs));
+    return bf_supply_is_whole(r->s, result) ? bf_jobs_foresee(r->s, &jobs) : BF_OK;
 }
 
 /* Once the deadline has cut a trace or a survey short, the jobs that would read it start no more,
@@ -382,10 +400,16 @@ static bf_status round_with_samples(rounding *r)
 {
     bf_searching *s = r->s;
     if (bf_search_looks_ahead(s) && (r->trace_bytes > 0 || r->survey_count > 0))
-        BF_TRY(foresee_jobs(r));
-    if (r->trace_bytes > 0)
-        BF_TRY(bf_search_trace(s, BF_TRACE_INPUTS, r->traced, share_left(r), &r->trace));
-    BF_TRY(survey(r));
+        BF_TRY(foresee_jobs(r, false));
+    BF_TRY(trace(r));
+    BF_TRY(list_surveys(r));
+    if (bf_search_looks_ahead(s) && r->survey_count > 0) {
+        BF_TRY(foresee_jobs(r, true));
+        BF_TRY(bf_jobs_follow(s, &r->surveying.jobs, foresee_surveyed, r));
+        if (s->as_scout)
+            return BF_OK;
+    }
+    BF_TRY(bf_supply_run(s, &r->surveying, share_left(r), collect_survey, r));
     for (const group *g = r->groups; g < r->groups + r->group_count; g++)
         BF_TRY(add_job(r, g, &r->jobs));
     return bf_jobs_run(s, "rounding weights", &r->jobs, share_left(r), collect, r);
@@ -427,19 +451,31 @@ bf_status bf_search_foresee_rounding(bf_searching *s)
     return r.trace_bytes > 0 ? bf_search_foresee_trace(s, BF_TRACE_INPUTS, r.traced) : BF_OK;
 }
 
+bf_status bf_search_survey(bf_searching *s)
+{
+    rounding r = {.s = s, .subject = bf_samples_subject(s, &s->fitting)};
+    BF_TRY(plan_jobs(&r));
+    BF_TRY(trace(&r));
+    BF_TRY(list_surveys(&r));
+    return bf_jobs_foresee(s, &r.surveying.jobs);
+}
+
 bf_status bf_search_round(bf_searching *s)
 {
-    rounding r = {.s = s,
-                  .subject = bf_samples_subject(s, &s->fitting),
-                  .deadline = bf_search_deadline(s, s->on_trial ? 1 : time_share)};
-    r.jobs.supply = &r.surveying;
+    rounding *r; /* A scout's sequels use it later. */
+    BF_ALLOC(s->arena, r, 1, s->err);
+    *r = (rounding){.s = s,
+                    .subject = bf_samples_subject(s, &s->fitting),
+                    .jobs.supply = &r->surveying,
+                    .deadline = bf_search_deadline(s, s->on_trial ? 1 : time_share)};
     bf_search_name_weaker_methods(s);
-    BF_TRY(plan_jobs(&r));
+    BF_TRY(plan_jobs(r));
+    if (r->deadline <= 0)
+        return round_with_samples(r);
     /* A start that is sure to be cut off would only take time from the stages that follow. */
     double now = bf_clock_now();
-    if (r.deadline > 0 &&
-        bf_outlook_seconds(&s->outlook, bf_search_rounding_work(s)) > 3 * (r.deadline - now))
-        r.deadline = now;
-    BF_TRY(round_with_samples(&r));
-    return round_in_haste(&r);
+    if (bf_outlook_seconds(&s->outlook, bf_search_rounding_work(s)) > 3 * (r->deadline - now))
+        r->deadline = now;
+    BF_TRY(round_with_samples(r));
+    return round_in_haste(r);
 }

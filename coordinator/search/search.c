@@ -32,6 +32,9 @@ bf_status bf_search_take_net(bf_searching *s, const bf_net *net)
     s->macs = 1;
     for (int i = 0; i < own->product_count; i++)
         s->macs += own->products[i].macs;
+    s->weights = 0;
+    for (int i = 0; i < own->weight_count; i++)
+        s->weights += own->elements[i];
     s->space = *own;
     BF_ALLOC(s->arena, s->space.widths, own->site_count, s->err);
     BF_ALLOC(s->arena, s->space.links, own->link_count + s->net->layer_count, s->err);
@@ -211,9 +214,34 @@ static bf_status conclude(bf_searching *s, const bf_candidates *chosen, const bf
 
 static bf_status foresee_traces(bf_searching *s)
 {
-    if (!s->options->no_refit)
+    if (!s->options->no_refit && !bf_search_hurries(s))
         BF_TRY(bf_search_foresee_refit(s));
     return bf_search_foresee_rounding(s);
+}
+
+static bf_status send_scout(bf_searching *s, bf_search_stage *const *stages)
+{
+    bf_searching *scout;
+    BF_TRY(bf_scout_create(s, &scout));
+    if (bf_search_take_net(scout, s->net) == BF_OK)
+        bf_scout_send(scout, stages);
+    return BF_OK;
+}
+
+/* Many models are left as they are, so idle cores need not wait for equalisation's verdict. */
+static bf_status scout_ahead(bf_searching *s)
+{
+    static bf_search_stage *const surveying[] = {bf_search_survey, NULL};
+    static bf_search_stage *const rounding[] = {bf_search_calibrate, bf_search_round, NULL};
+    BF_TRY(send_scout(s, surveying));
+    return send_scout(s, rounding);
+}
+
+/* For the many workers that would only wait while the coordinator solves for plans. */
+static bf_status foresee_for_refit(bf_searching *s)
+{
+    BF_TRY(bf_search_foresee_baselines(s));
+    return bf_search_foresee_refit(s);
 }
 
 static bf_status search(bf_searching *s, bf_search_result *out)
@@ -221,6 +249,8 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     bf_candidates field = {0}, chosen = {0};
     bool raced;
     BF_TRY(start(s));
+    if (bf_search_hurries(s))
+        BF_TRY(scout_ahead(s));
     BF_TRY(score_float_model(s, &out->float_top1));
     BF_TRY(bf_search_equalise(s));
     if (bf_search_looks_ahead(s))
@@ -238,6 +268,8 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     s->outlook.phase = BF_PHASE_SENSITIVITIES;
     BF_TRY(bf_search_weigh_sites(s));
     s->outlook.phase = BF_PHASE_PLANS;
+    if (!s->options->no_refit && bf_search_hurries(s))
+        BF_TRY(foresee_for_refit(s));
     BF_TRY(bf_search_propose(s, &field));
     BF_TRY(bf_candidates_size(s, &field));
     BF_TRY(race(s, &field, &raced));
@@ -272,7 +304,7 @@ bf_status bf_search_run(const bf_search_inputs *inputs, const bf_search_options 
     bf_searching searching = {
         .in = inputs, .options = options, .net = inputs->net, .arena = arena, .err = err};
     bf_status status = search(&searching, out);
-    bf_dispatch_forget(inputs->dispatch);
+    bf_search_forget_foreseen(&searching);
     bf_equalised_clear(&searching.equalised);
     return status;
 }

@@ -12,10 +12,7 @@ static const int64_t most_exported = 16 << 20;
 
 static bool exports_to_measure(const bf_searching *s)
 {
-    int64_t weights = 0;
-    for (int site = 0; site < s->space.weight_count; site++)
-        weights += s->space.elements[site];
-    return s->space.storage == BF_ONNXRUNTIME_FILE && weights <= most_exported;
+    return s->space.storage == BF_ONNXRUNTIME_FILE && s->weights <= most_exported;
 }
 
 static bf_status add_smallest(bf_searching *s, bf_candidates *list)

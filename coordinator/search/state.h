@@ -43,15 +43,21 @@ typedef struct {
     bf_net *net;
 } bf_equalised;
 
+typedef struct bf_scout bf_scout;
+
 typedef struct {
     const bf_search_inputs *in;
     const bf_search_options *options;
     const bf_net *net; /* the inputs', until it is equalised */
     bf_equalised equalised;
-    bool on_trial; /* it only measures a strength of equalisation, and nothing of it is kept */
+    bool on_trial;      /* it only measures a strength of equalisation, and nothing of it is kept */
+    double trial_error; /* what it measures then */
+    bf_scout *scouts;   /* a list of those that it has sent */
+    bf_scout *as_scout; /* NULL unless it is one */
     bf_arena *arena;
     bf_error *err;
     bf_net_hashes net_hashes;
+    int64_t weights;
     int64_t macs;    /* for one sample */
     double elements; /* that one sample's operators put out */
     bf_outlook outlook;
@@ -119,22 +125,50 @@ bf_status bf_jobs_add(bf_searching *s, bf_jobs *jobs, bf_buffer *spec, const cha
 /* Sets the work of the job that was added last. */
 void bf_jobs_weigh(bf_jobs *jobs, double work);
 
+typedef bf_status bf_collector(void *user, size_t job, bf_span result, bf_error *err);
+
 /* The jobs may use `share` of the time that is left; with a share of 0 they are waited for. If any
  * has yet to run, blobs of their supply that an earlier search dropped are first made again. */
 bf_status bf_jobs_run(bf_searching *s, const char *stage, const bf_jobs *jobs, double share,
-                      bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
-                      void *user);
+                      bf_collector *collect, void *user);
+
+/* For jobs that are done. BF_STOPPED if the store lacks a result. */
+bf_status bf_jobs_collect(const bf_searching *s, const bf_jobs *jobs, bf_collector *collect,
+                          void *user);
+
+/* Has each job collected as soon as it is done, in any order, while later batches are waited for.
+ * That serves to foresee more, so a failure is left for the search itself to meet. */
+bf_status bf_jobs_follow(bf_searching *s, const bf_jobs *jobs, bf_collector *collect, void *user);
+
+/* Whether the store has all the blobs that a supply's result names. */
+bool bf_supply_is_whole(const bf_searching *s, bf_span result);
 
 /* False under a time limit, since each stage has its own share of the time. */
 bool bf_search_looks_ahead(const bf_searching *s);
 
-/* If it does, has jobs that a later stage is sure to ask for run whenever threads are idle. */
+/* Whether it also spends memory and idle threads on guesses, to keep many cores busy. */
+bool bf_search_hurries(const bf_searching *s);
+
+/* Has jobs that a later stage is sure to ask for run whenever threads are idle. A scout's are only
+ * guesses. */
 bf_status bf_jobs_foresee(bf_searching *s, const bf_jobs *jobs);
 
 /* Runs a supply's jobs. */
-bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share,
-                        bf_status (*collect)(void *user, size_t job, bf_span result, bf_error *err),
+bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share, bf_collector *collect,
                         void *user);
+
+/* scouts.c: a scout starts as a silent copy of the search, with an arena of its own. Before it is
+ * sent through its stages, which end with NULL, it must take a net, so as to share nothing that it
+ * changes. Each stage must bear being started again. */
+typedef bf_status bf_search_stage(bf_searching *s);
+bf_status bf_scout_create(bf_searching *s, bf_searching **out);
+void bf_scout_send(bf_searching *own, bf_search_stage *const *stages);
+
+/* What bf_jobs_run does in a scout. */
+bf_status bf_scout_ask(bf_searching *own, const bf_jobs *jobs, bf_collector *collect, void *user);
+
+/* Ends the scouts, and all that was foreseen. */
+void bf_search_forget_foreseen(bf_searching *s);
 
 /* effort.c: the work of running on so many samples, and of one point's refit. The forecast comes
  * first. */
@@ -210,9 +244,12 @@ bf_status bf_candidates_measure_lists(bf_searching *s, const char *stage,
                                       const bf_candidates *lists, int count,
                                       const bf_samples *samples, bf_metric metric, double share,
                                       bool *done);
-/* As bf_jobs_foresee, for one of those lists. */
+/* As bf_dispatch_foresee, for one of those lists. */
 bf_status bf_candidates_foresee(bf_searching *s, const char *stage, const bf_candidates *list,
-                                const bf_samples *samples, bf_metric metric);
+                                const bf_samples *samples, bf_metric metric, bf_need need);
+
+/* Whether a refitted candidate's jobs are the same in any list. */
+bool bf_search_measures_refits_apart(const bf_searching *s);
 
 /* reuse.c */
 typedef struct {
@@ -238,6 +275,9 @@ bf_status bf_search_round(bf_searching *s);
 
 /* As bf_jobs_foresee, for what that needs of the float model. */
 bf_status bf_search_foresee_rounding(bf_searching *s);
+
+/* For a scout: the same, and then the covariances. Neither needs calibration. */
+bf_status bf_search_survey(bf_searching *s);
 
 /* Says which layers are rounded or refitted in a weaker way than their method promises. */
 void bf_search_name_weaker_methods(const bf_searching *s);

@@ -1,7 +1,8 @@
 """Projects a finished search onto more cores, from the job times in its store."""
 
 import sqlite3
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from io import BytesIO
@@ -13,6 +14,10 @@ import msgpack
 HASH_BYTES = 32
 CORES = [8, 64, 256]
 WORKER_CORES = 8
+SPARE_CORES = 8  # that guesses leave idle
+RECORD_VERSION = 2
+SURE, GUESSED = -1, -2
+STEP_FIELDS = 5
 
 
 @dataclass(eq=False)
@@ -40,14 +45,34 @@ def durations(running: list[Running], cores: int) -> list[float]:
 
 
 @dataclass
+class Foreseen:
+    jobs: list[Job]
+    guessed: bool = False
+
+
+@dataclass(eq=False)
+class Sequel:
+    """What the coordinator does, while it waits for some batch, once those jobs are done."""
+
+    awaited: list[Job]
+    steps: list["Step"]
+
+
+Step = Job | Foreseen | Sequel  # of the coordinator: work of its own, or a plan that it makes
+
+
+@dataclass
 class Batch:
     stage: str
-    coordinator: Job  # its own work before the batch
+    steps: list[Step]  # before the batch
     jobs: list[Job]
-    foreseen: list[Job] = field(default_factory=list)  # of later batches, free to start from now
+
+    def own_work(self) -> list[Job]:
+        return [step for step in self.steps if isinstance(step, Job)]
 
     def work(self) -> float:
-        return self.coordinator.work + sum(job.work for job in self.jobs)
+        """Sequels and wrong guesses take time, but are no work that the search needs."""
+        return sum(job.work for job in self.own_work() + self.jobs)
 
 
 class Cluster:
@@ -56,38 +81,67 @@ class Cluster:
     def __init__(self, cores: int, worker_cores: int) -> None:
         self.cores = worker_cores
         self.workers: list[list[Running]] = [[] for _ in range(cores // worker_cores)]
-        self.foreseen: list[Job] = []  # the next one last
+        self.now = 0.0
+        self.batch: set[Job] = set()
+        self.asked: deque[Job] = deque()
+        self.foreseen: list[tuple[deque[Job], int]] = []  # with the cores that they leave idle
+        self.sequels: list[Sequel] = []
         self.started: set[Job] = set()
         self.finished: set[Job] = set()
 
-    def deal(self, waiting: list[Job]) -> None:
-        while waiting and len(running := min(self.workers, key=len)) < self.cores:
-            if (job := waiting.pop()) not in self.started:
+    def deal_to(self, workers: list[list[Running]], waiting: deque[Job], spare: int) -> None:
+        idle = sum(self.cores - len(running) for running in self.workers)
+        while waiting and idle > spare and len(running := min(workers, key=len)) < self.cores:
+            if (job := waiting.popleft()).work > 0 and job not in self.started:
                 self.started.add(job)
                 running.append(Running(job))
+                idle -= 1
+
+    def deal(self) -> None:
+        self.deal_to(self.workers, self.asked, 0)
+        self.foreseen = [queue for queue in self.foreseen if queue[0]]
+        clear = [w for w in self.workers if not any(r.job in self.batch for r in w)]
+        for waiting, spare in reversed(self.foreseen):
+            self.deal_to(clear or self.workers, waiting, spare)
 
     def advance(self, most: float) -> float:
         """Until a job ends, or by so many seconds. Returns how many have passed."""
-        self.deal(self.foreseen)
+        self.deal()
         paces = [p for w in self.workers for p in zip(w, durations(w, self.cores), strict=True)]
         step = min([most, *(r.left * seconds for r, seconds in paces)])
         for r, seconds in paces:
             r.left -= step / seconds
         self.finished.update(r.job for r, _ in paces if r.left <= 1e-9)
         self.workers = [[r for r in running if r.left > 1e-9] for running in self.workers]
+        self.now += step
         return step
 
+    def coordinate(self, steps: list[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Sequel):
+                self.sequels.append(step)
+            elif isinstance(step, Foreseen):
+                self.foreseen.append((deque(step.jobs), SPARE_CORES * step.guessed))
+            else:
+                left = step.seconds(self.cores)
+                while left > 0:
+                    left -= self.advance(left)
+
+    def has_done(self, jobs: list[Job]) -> bool:
+        return all(job.work == 0 or job in self.finished for job in reversed(jobs))
+
     def run(self, batch: Batch) -> float:
-        now = left = batch.coordinator.seconds(self.cores)
-        while left > 0:
-            left -= self.advance(left)
-        self.foreseen += [job for job in reversed(batch.foreseen) if job.work > 0]
-        waiting = [job for job in reversed(batch.jobs) if job.work > 0]
-        wanted = set(waiting)
-        while not wanted <= self.finished:
-            self.deal(waiting)
-            now += self.advance(float("inf"))
-        return now
+        start = self.now
+        self.coordinate(batch.steps)
+        self.batch, self.asked = set(batch.jobs), deque(batch.jobs)
+        while True:
+            if due := next((s for s in self.sequels if self.has_done(s.awaited)), None):
+                self.sequels.remove(due)
+                self.coordinate(due.steps)
+            elif self.has_done(batch.jobs):
+                return self.now - start
+            else:
+                self.advance(float("inf"))
 
 
 def walls(batches: list[Batch], cores: int, worker_cores: int) -> list[float]:
@@ -100,25 +154,40 @@ def hashes(joined: bytes) -> list[bytes]:
     return [joined[i : i + HASH_BYTES] for i in range(0, len(joined), HASH_BYTES)]
 
 
+class Recording:
+    def __init__(self, store: sqlite3.Connection) -> None:
+        query = "SELECT key, value FROM records WHERE section = 'sharing'"
+        self.records = dict(store.execute(query))
+        results = store.execute("SELECT job, seconds FROM results")
+        self.jobs = {key: Job(work, *self.fields(key.hex())[1:]) for key, work in results}
+
+    def fields(self, name: str) -> list[Any]:
+        return list(msgpack.Unpacker(BytesIO(self.records.get(name, b""))))
+
+    def steps(self, name: str) -> Iterator[Step]:
+        if (record := self.fields(name))[:1] != [RECORD_VERSION]:
+            raise SystemExit("another version of bitfront made this run; repeat its search")
+        for at in range(1, len(record), STEP_FIELDS):
+            *effort, kind, joined = record[at : at + STEP_FIELDS]
+            yield Job(*effort)
+            jobs = [self.jobs[key] for key in hashes(joined) if key in self.jobs]
+            if kind in (SURE, GUESSED):
+                yield Foreseen(jobs, kind == GUESSED)
+            elif len(jobs) == len(hashes(joined)) and f"sequel {kind}" in self.records:
+                yield Sequel(jobs, list(self.steps(f"sequel {kind}")))
+
+
 def recorded_batches(run: Path) -> list[Batch]:
     """The latest search as if from nothing: each job counts once, where it was first asked for."""
     address = (run / "store.sqlite").resolve().as_uri() + "?mode=ro"
     with closing(sqlite3.connect(address, uri=True)) as store:
-        sharing = dict(store.execute("SELECT key, value FROM records WHERE section = 'sharing'"))
-
-        def fields(name: str) -> list[Any]:
-            """After the version: shared seconds, their span, and any lists of foreseen jobs."""
-            return list(msgpack.Unpacker(BytesIO(sharing.get(name, b""))))[1:]
-
-        results = store.execute("SELECT job, seconds FROM results")
-        jobs = {key: Job(work, *fields(key.hex())) for key, work in results}
-        query = "SELECT number, stage, serial_seconds, jobs FROM batches ORDER BY number"
+        recording = Recording(store)
+        unasked = dict(recording.jobs)
         batches = []
-        for number, stage, seconds, joined in store.execute(query):
-            record = fields(f"batch {number}")
-            asked = [jobs.pop(key) for key in hashes(joined) if key in jobs]
-            foreseen = [jobs[key] for key in hashes(b"".join(record[2:])) if key in jobs]
-            batches.append(Batch(stage, Job(seconds, *record[:2]), asked, foreseen))
+        query = "SELECT number, stage, jobs FROM batches ORDER BY number"
+        for number, stage, joined in store.execute(query):
+            asked = [unasked.pop(key) for key in hashes(joined) if key in unasked]
+            batches.append(Batch(stage, list(recording.steps(f"batch {number}")), asked))
     return batches
 
 
@@ -136,7 +205,7 @@ def project(run: Path) -> None:
     print(f"{'stage':30}" + "".join(f"{title:>13}" for title in heading))
     for stage, members in [*stages.items(), ("all", list(range(len(batches))))]:
         jobs = [job.work for i in members for job in batches[i].jobs]
-        serial = sum(batches[i].coordinator.seconds(WORKER_CORES) for i in members)
+        serial = sum(own.seconds(WORKER_CORES) for i in members for own in batches[i].own_work())
         figures = [sum(jobs), serial, max(jobs, default=0)]
         figures += [sum(times[cores][i] for i in members) for cores in CORES]
         print(f"{stage:30}{len(jobs):13}" + "".join(f"{figure:13.2f}" for figure in figures))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from bench.replay import Batch, Job, recorded_batches, walls
+from bench.replay import Batch, Foreseen, Job, Sequel, recorded_batches, walls
 from clusters import query
 from onnx.helper import make_node
 from PIL import Image
@@ -55,7 +55,7 @@ def test_a_run_records_how_much_of_each_job_was_shared(runs):
     assert all(0 <= job.span <= job.shared <= job.work for job in jobs)
     shared = {batch.stage for batch in batches if any(job.span < job.shared for job in batch.jobs)}
     assert shared >= {"calibrating", "rounding weights", "refitting"}
-    own = batches[0].coordinator
+    own = batches[0].own_work()[0]
     assert 0 < own.span < own.shared < own.work
 
 
@@ -105,7 +105,7 @@ def test_the_first_bad_photo_is_the_one_named(photo_search, tmp_path):
     ],
 )
 def test_the_replay_gives_schedules_that_can_be_worked_out(jobs, cores, worker_cores, seconds):
-    batches = [Batch("stage", Job(0.5), jobs)]
+    batches = [Batch("stage", [Job(0.5)], jobs)]
     assert walls(batches, cores, worker_cores) == pytest.approx([0.5 + seconds])
 
 
@@ -119,16 +119,86 @@ def test_the_replay_gives_schedules_that_can_be_worked_out(jobs, cores, worker_c
 )
 def test_the_replay_runs_a_foreseen_job_once_on_a_core_that_is_idle(cores, seconds):
     early = Job(3)
-    batches = [Batch("first", Job(0), [Job(2)], [early]), Batch("second", Job(0.5), [early])]
+    batches = [Batch("first", [Foreseen([early])], [Job(2)]), Batch("second", [Job(0.5)], [early])]
     assert walls(batches, cores, 1) == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize(("cores", "seconds"), [(9, [2, 3]), (10, [2, 1])])
+def test_the_replay_runs_a_guess_only_where_cores_abound(cores, seconds):
+    guess = Job(3)
+    batches = [Batch("first", [Foreseen([guess], True)], [Job(2)]), Batch("second", [], [guess])]
+    assert walls(batches, cores, 1) == pytest.approx(seconds)
+
+
+def test_the_replay_keeps_foreseen_jobs_from_a_worker_that_has_a_straggler():
+    straggler, early = Job(8, shared=8), [Job(9), Job(9), Job(9)]
+    batches = [Batch("first", [Foreseen(early)], [straggler])]
+    assert walls(batches, 4, 2) == pytest.approx([4])
+
+
+def test_the_replay_charges_a_sequel_its_time_but_counts_no_work():
+    short, long, next_job = Job(1), Job(4), Job(3)
+    sequel = Sequel([short], [Job(0.5), Foreseen([next_job])])
+    batches = [Batch("first", [sequel], [short, long]), Batch("second", [], [next_job])]
+    assert walls(batches, 2, 1) == pytest.approx([4, 0.5])
+    assert sum(batch.work() for batch in batches) == 8
+
+
+def foreseen(steps):
+    """Also by sequels."""
+    for step in steps:
+        if isinstance(step, Foreseen):
+            yield from step.jobs
+        elif isinstance(step, Sequel):
+            yield from foreseen(step.steps)
 
 
 def test_a_run_records_which_jobs_were_foreseen(runs):
     batches = {batch.stage: batch for batch in recorded_batches(runs[1])}
-    assert batches["calibrating"].foreseen == batches["tracing the layers' outputs"].jobs != []
+    early = list(foreseen(batches["calibrating"].steps))
+    assert early == batches["tracing the layers' outputs"].jobs != []
+
+
+def uneven_search(folder, spread):
+    """The words of a search of two layers, whose channels in between differ by that factor."""
+    random = np.random.default_rng(0)
+    sizes = np.ones(32)
+    sizes[0] = spread
+    first, second = random.normal(0, 0.2, (24, 32)), random.normal(0, 0.2, (32, 10))
+    weights = {"w1": np.float32(first * sizes), "w2": np.float32(second / sizes[:, None])}
+    nodes = [
+        make_node("MatMul", ["x", "w1"], ["h"], "first"),
+        make_node("Relu", ["h"], ["r"]),
+        make_node("MatMul", ["r", "w2"], ["y"], "second"),
+    ]
+    model = save_model(folder / "m.onnx", nodes, {"x": ["N", 24]}, {"y": ["N", 10]}, weights)
+    np.save(folder / "x.npy", np.float32(random.normal(size=(700, 24))))
+    return ["search", model, "--data", folder / "x.npy", "--points", "3"]
+
+
+@pytest.mark.parametrize("spread", [1, 100])
+def test_guesses_change_neither_the_frontier_nor_what_is_said(tmp_path, spread):
+    words = uneven_search(tmp_path, spread)
+    said = [bitfront(*words, "--threads", n, "-o", tmp_path / n).stderr for n in ("1", "24")]
+    notes = [[line for line in text.splitlines() if "note:" in line] for text in said]
+    assert notes[0] == notes[1]
+    assert ("equalised" in said[1]) == (spread > 1)
+    assert query(tmp_path / "24", "SELECT DISTINCT reused FROM batches") == [(0,)]
+    assert len({(tmp_path / n / "frontier.json").read_bytes() for n in ("1", "24")}) == 1
+
+
+def test_many_workers_are_told_of_jobs_before_the_stages_that_ask_for_them(tmp_path):
+    bitfront(*uneven_search(tmp_path, 1), "--threads", "24", "-o", tmp_path / "run")
+    batches = {batch.stage: batch for batch in reversed(recorded_batches(tmp_path / "run"))}
+    for stage, teller in [
+        ("calibrating", "equalising channels"),
+        ("rounding weights", "equalising channels"),
+        ("checking refits", "refitting"),
+    ]:
+        assert set(foreseen(batches[teller].steps)) >= set(batches[stage].jobs) != set()
 
 
 def test_the_replay_gives_the_coordinator_a_workers_cores():
-    batch = Batch("stage", Job(9, shared=8), [Job(1)])
+    batch = Batch("stage", [Job(9, shared=8)], [Job(1)])
     figures = (*walls([batch], 16, 4), *walls([batch], 16, 1), batch.work())
     assert figures == pytest.approx((4, 10, 10))

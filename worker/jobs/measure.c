@@ -13,7 +13,7 @@ typedef struct {
     bf_prefix_tree tree;
     bf_metric metric;
     size_t tally_size;
-    double *tallies;
+    double *tallies; /* [shard][point] */
 } measuring;
 
 void bf_measure_spec(const bf_subject *subject, bf_metric metric, const bf_hash *points,
@@ -72,8 +72,10 @@ static bf_status tally_point(void *user, int index, bf_engine *lane, const bf_fr
     const comparing *c = user;
     bf_comparison comparison = c->comparison;
     comparison.engine = lane;
+    const ptrdiff_t shard = c->block->hash - c->m->work->subject.shards;
+    const size_t place = (size_t)(shard * c->m->tree.count + index);
     return bf_tally_add(&comparison, &c->m->tree.bindings[index], frame,
-                        c->m->tallies + (size_t)index * c->m->tally_size, err);
+                        c->m->tallies + place * c->m->tally_size, err);
 }
 
 static bf_status tally_in_turn(void *user, int index, bf_engine *lane, const bf_frame *frame,
@@ -128,7 +130,7 @@ static bool shares_points(const bf_work *work)
 
 bf_status bf_measure_run(bf_work *work)
 {
-    measuring m = {work, shares_points(work), .tally_size = bf_tally_size(work->net)};
+    measuring m = {work, .tally_size = bf_tally_size(work->net)};
     m.metric = (bf_metric)bf_unpack_int(&work->spec, 0, BF_METRIC_COUNT - 1);
     bf_hash points = bf_unpack_hash(&work->spec);
     BF_TRY(bf_unpack_end(&work->spec, "a measuring job", work->err));
@@ -140,7 +142,9 @@ bf_status bf_measure_run(bf_work *work)
     bf_buffer_clear(&bytes);
     BF_TRY(status);
 
-    size_t count = (size_t)m.tree.count * m.tally_size;
+    const int shards = work->subject.shard_count;
+    m.by_points = shares_points(work) && m.tree.count >= shards;
+    size_t count = (size_t)shards * (size_t)m.tree.count * m.tally_size;
     BF_ALLOC(&work->arena, m.tallies, count, work->err);
     BF_TRY(bf_engine_bind(work->engine, NULL, NULL, &work->arena, &m.floats, work->err));
     BF_TRY((m.by_points ? bf_blocks_each : bf_blocks_share)(work, visit, &m));

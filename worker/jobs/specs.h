@@ -76,7 +76,7 @@ bf_rounded bf_rounded_unpack(bf_reader *in);
 
 /* Runs points and compares them with the float model. `points` is a blob written by
  * bf_measure_points, best ordered so that neighbours share their first layers. The result holds,
- * as bytes, a tally (tally.h) for each. */
+ * as bytes, a tally (tally.h) for each shard and, within that, each point. */
 void bf_measure_spec(const bf_subject *subject, bf_metric metric, const bf_hash *points,
                      bf_buffer *spec);
 void bf_measure_points(const bf_net *net, const bf_point *const *points, int count, bf_buffer *out);

@@ -130,8 +130,8 @@ static bool is_stored(const bf_job *job)
 
 START_TEST(foreseen_jobs_run_without_a_batch)
 {
-    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs, DISTINCT - 5, ERR));
-    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + DISTINCT - 5, 5, ERR));
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs, DISTINCT - 5, BF_SURE, ERR));
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + DISTINCT - 5, 5, BF_SURE, ERR));
     for (int i = 0; i < DISTINCT; i++)
         while (!is_stored(&jobs[i]))
             usleep(1000);
@@ -144,12 +144,12 @@ END_TEST
 /* Each pause finds them in another state: waiting, running or done. Some are then dropped. */
 START_TEST(a_batch_takes_over_foreseen_jobs_however_far_they_have_come)
 {
-    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 10, JOBS - 10, ERR));
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 10, JOBS - 10, BF_SURE, ERR));
     usleep(100U * (unsigned)(_i * _i));
     if (_i % 3 == 2)
         bf_dispatch_forget(dispatch);
     if (_i % 2)
-        ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 5, JOBS - 5, ERR));
+        ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 5, JOBS - 5, BF_SURE, ERR));
     for (size_t count = 20; count <= JOBS; count += 20) {
         bf_batch batch = batch_of(count);
         ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
@@ -161,11 +161,69 @@ END_TEST
 START_TEST(a_foreseen_failure_waits_for_the_batch_that_asks)
 {
     jobs[7] = (bf_job){"the bad one", {(const uint8_t *)"bad", 3}, 1};
-    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 7, 9, ERR));
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 7, 9, BF_SURE, ERR));
     bf_batch batch = batch_of(7);
     ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
     batch = batch_of(JOBS);
     ASSERT_FAILS(bf_dispatch_run(dispatch, &batch, ERR), BF_FAILED, "the bad one: ");
+}
+END_TEST
+
+static void use_threads(int threads)
+{
+    bf_dispatch_free(dispatch);
+    bf_dispatch_options options = {.store = store, .kernels = kernels, .threads = threads};
+    ASSERT_OK(bf_dispatch_create(&options, &dispatch, ERR));
+}
+
+START_TEST(guesses_run_only_where_threads_abound)
+{
+    use_threads(8);
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 30, 5, BF_GUESSED, ERR));
+    bf_batch batch = batch_of(30);
+    ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
+    ck_assert(!is_stored(&jobs[30]));
+    /* Until they are sure. */
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 30, 1, BF_SURE, ERR));
+    while (!is_stored(&jobs[30]))
+        usleep(1000);
+
+    use_threads(9);
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 30, 5, BF_GUESSED, ERR));
+    while (!is_stored(&jobs[34]))
+        usleep(1000);
+}
+END_TEST
+
+typedef struct {
+    const bf_job *awaited;
+    int calls;
+} link_of_chain;
+
+/* Each awaits the next job, and foresees it. */
+static void extend_chain(void *user)
+{
+    link_of_chain *link = user;
+    ck_assert(is_stored(link->awaited));
+    if (++link->calls == 5)
+        return;
+    ASSERT_OK(bf_dispatch_foresee(dispatch, ++link->awaited, 1, BF_SURE, ERR));
+    ASSERT_OK(bf_dispatch_await(dispatch, link->awaited, 1, (bf_sequel){extend_chain, link}, ERR));
+}
+
+START_TEST(a_sequel_runs_once_its_results_are_there_and_may_await_more)
+{
+    link_of_chain chain = {jobs + 3, 0}, never = {jobs + 30, 0};
+    ASSERT_OK(
+        bf_dispatch_await(dispatch, chain.awaited, 1, (bf_sequel){extend_chain, &chain}, ERR));
+    ASSERT_OK(bf_dispatch_await(dispatch, jobs, 31, (bf_sequel){extend_chain, &never}, ERR));
+    bf_batch batch = batch_of(20);
+    ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
+    ck_assert_int_eq(chain.calls, 5);
+    bf_dispatch_forget(dispatch);
+    batch = batch_of(JOBS);
+    ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
+    ck_assert(chain.calls == 5 && never.calls == 0);
 }
 END_TEST
 
@@ -197,5 +255,7 @@ BF_SUITE(dispatch)
     tcase_add_test(tests, foreseen_jobs_run_without_a_batch);
     tcase_add_loop_test(tests, a_batch_takes_over_foreseen_jobs_however_far_they_have_come, 0, 8);
     tcase_add_test(tests, a_foreseen_failure_waits_for_the_batch_that_asks);
+    tcase_add_test(tests, guesses_run_only_where_threads_abound);
+    tcase_add_test(tests, a_sequel_runs_once_its_results_are_there_and_may_await_more);
     tcase_add_test(tests, a_result_that_comes_after_the_store_was_asked_is_taken_over);
 }
