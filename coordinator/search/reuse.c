@@ -116,9 +116,11 @@ bf_status bf_rounding_recall(const bf_searching *s, const bf_rounding_job *job)
 }
 
 static bf_status write_records(const bf_searching *s, const bf_rounding_job *job, bf_reader *in,
-                               bf_buffer *record)
+                               bf_buffer *record, bf_arena *scratch)
 {
     bf_hash maker = bf_job_key(job->spec);
+    bf_store_record *all = NULL;
+    size_t count = 0;
     for (const bf_round_request *own = job->requests; own < job->requests + job->count; own++) {
         for (int id = 0; (id = bf_formats_next(own->formats, id));) {
             bf_span before = in->rest;
@@ -131,16 +133,23 @@ static bf_status write_records(const bf_searching *s, const bf_rounding_job *job
             bf_pack_real(record, own->least_input_scale);
             bf_buffer_append(record, before.data, before.size - in->rest.size);
             BF_TRY(bf_buffer_check(record, s->err));
-            BF_TRY(bf_store_set(s->in->store, SECTION, key.text, bf_buffer_span(record), s->err));
+            const bf_store_record copy = {
+                bf_arena_copy(scratch, key.text, sizeof key.text),
+                {bf_arena_copy(scratch, record->data, record->size), record->size}};
+            if (!copy.key || !copy.value.data)
+                return BF_NO_MEMORY(s->err);
+            BF_APPEND(scratch, all, count, copy, s->err);
         }
     }
-    return BF_OK;
+    return bf_store_set_all(s->in->store, SECTION, all, count, s->err);
 }
 
 bf_status bf_rounding_remember(const bf_searching *s, const bf_rounding_job *job, bf_span result)
 {
     bf_buffer record = {0};
-    bf_status status = write_records(s, job, &(bf_reader){.rest = result}, &record);
+    bf_arena scratch = {0};
+    bf_status status = write_records(s, job, &(bf_reader){.rest = result}, &record, &scratch);
+    bf_arena_clear(&scratch);
     bf_buffer_clear(&record);
     return status;
 }

@@ -97,13 +97,30 @@ static bf_status look_up(bf_store *store, sqlite3_stmt *query, bf_buffer *out, b
                  : bf_database_fail_damaged(&store->database, "a checksum is wrong", err);
 }
 
+static bf_status set_records(bf_store *store, const char *section, const bf_store_record *records,
+                             size_t count, bf_error *err)
+{
+    BF_TRY(bf_query_run(store, bf_query(store, BF_SQL_BEGIN, NULL), NULL, err));
+    for (size_t i = 0; i < count; i++) {
+        sqlite3_stmt *query = query_by_name(store, BF_SQL_SET_RECORD, section, records[i].key);
+        bf_query_bind(query, 3, records[i].value);
+        BF_TRY(bf_query_run(store, query, NULL, err));
+    }
+    return BF_OK;
+}
+
+bf_status bf_store_set_all(bf_store *store, const char *section, const bf_store_record *records,
+                           size_t count, bf_error *err)
+{
+    bf_store_lock(store);
+    const bf_status status = set_records(store, section, records, count, err);
+    return bf_store_unlock(store, bf_query_end_transaction(store, status, err));
+}
+
 bf_status bf_store_set(bf_store *store, const char *section, const char *key, bf_span value,
                        bf_error *err)
 {
-    bf_store_lock(store);
-    sqlite3_stmt *query = query_by_name(store, BF_SQL_SET_RECORD, section, key);
-    bf_query_bind(query, 3, value);
-    return bf_store_unlock(store, bf_query_run(store, query, NULL, err));
+    return bf_store_set_all(store, section, &(bf_store_record){key, value}, 1, err);
 }
 
 bf_status bf_store_get(bf_store *store, const char *section, const char *key, bf_buffer *out,

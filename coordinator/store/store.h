@@ -65,6 +65,15 @@ bf_status bf_store_set(bf_store *store, const char *section, const char *key, bf
 bf_status bf_store_get(bf_store *store, const char *section, const char *key, bf_buffer *out,
                        bool *found, bf_error *err);
 
+typedef struct {
+    const char *key;
+    bf_span value;
+} bf_store_record;
+
+/* All in one commit, which is much cheaper than one each. */
+bf_status bf_store_set_all(bf_store *store, const char *section, const bf_store_record *records,
+                           size_t count, bf_error *err);
+
 /* A section's keys in ascending order, allocated in `arena`. */
 bf_status bf_store_keys(bf_store *store, const char *section, bf_arena *arena, const char ***keys,
                         int *count, bf_error *err);
