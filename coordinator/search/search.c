@@ -260,6 +260,9 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     BF_TRY(bf_search_calibrate(s));
     s->outlook.phase = BF_PHASE_ROUNDING;
     BF_TRY(bf_search_round(s));
+    /* Any guess that is left was wrong. */
+    if (s->scouts)
+        bf_search_forget_foreseen(s);
     BF_TRY(bf_search_limit_accumulators(s));
     BF_TRY(bf_search_size_formats(s));
     BF_TRY(bf_search_check_space(s->net, &s->space, &s->options->budgets, s->err));
