@@ -33,3 +33,7 @@ def test_local_threads_and_a_remote_workers(cluster):
 
 def test_nested_loops_and_shared_points(tmp_path):
     bitfront(*heavy_search(tmp_path), "--threads", 6, "-o", tmp_path / "run")
+
+
+def test_scouts_and_their_guesses(cluster):
+    bitfront(*cluster.problem.words, "--samples", 40, "--threads", 16, "-o", cluster.run)
