@@ -197,9 +197,9 @@ def project(run: Path) -> None:
     stages = defaultdict(list)
     for index, batch in enumerate(batches):
         stages[batch.stage].append(index)
-    print("\nProjection, not a measurement: recorded job times replayed with each batch a barrier,")
-    print(f"on workers of {WORKER_CORES} cores, whose idle cores run foreseen jobs and help with")
-    print("the others' loops. The coordinator has as many cores as a worker.")
+    print("\nProjection, not a measurement: recorded job times replayed batch after batch,")
+    print(f"on workers of {WORKER_CORES} cores, whose idle cores run foreseen and guessed jobs and")
+    print("help with the others' loops. The coordinator has as many cores as a worker.")
     print("It leaves out the network, and what a worker does once, such as loading the model.")
     heading = ["jobs", "work s", "serial s", "longest s", *(f"{n} cores s" for n in CORES)]
     print(f"{'stage':30}" + "".join(f"{title:>13}" for title in heading))
