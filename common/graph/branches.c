@@ -1,5 +1,6 @@
 /* Opens the Ifs of a graph, and closes them again. */
 #include <limits.h>
+#include <string.h>
 
 #include "common/base/util.h"
 #include "common/graph/subgraph.h"
@@ -133,6 +134,15 @@ static bf_status separate_results(bf_graph *graph, int count, int *results, bf_e
     return BF_OK;
 }
 
+/* Branches close in the order of the attributes, so that a reader finds the same captures. */
+static int first_side(const bf_node *node)
+{
+    for (int i = 0; i < node->attr_count; i++)
+        if (node->attrs[i].is_subgraph)
+            return strcmp(node->attrs[i].name, sides[1]) == 0;
+    return 0;
+}
+
 static bf_status append_scope(closer *c, int scope)
 {
     bf_graph *graph = c->graph;
@@ -140,7 +150,9 @@ static bf_status append_scope(closer *c, int scope)
         const bf_node *node = &c->nodes[n];
         int owner = graph->node_count;
         BF_APPEND(&graph->arena, graph->nodes, graph->node_count, *node, c->err);
-        for (int side = 0; side < 2 && bf_node_is_open_if(node); side++) {
+        const int first = first_side(node);
+        for (int i = 0; i < 2 && bf_node_is_open_if(node); i++) {
+            const int side = i ^ first;
             bf_body body = {.owner = owner,
                             .attribute = sides[side],
                             .first_node = owner + 1,
