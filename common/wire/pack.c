@@ -34,9 +34,9 @@ void bf_pack_text(bf_buffer *out, const char *text)
 
 void bf_pack_bytes(bf_buffer *out, const void *data, size_t size)
 {
-    if (size > UINT32_MAX)
-        out->failed = true;
-    msgpack_pack_bin_with_body(PACKER(out), data, size);
+    void *room = bf_pack_room(out, size);
+    if (room && size)
+        memcpy(room, data, size);
 }
 
 void *bf_pack_room(bf_buffer *out, size_t size)

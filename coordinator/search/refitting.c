@@ -25,6 +25,8 @@ static bf_status collect(void *user, size_t job, bf_span result, bf_error *err)
 {
     refitting *r = user;
     bf_candidate *trial;
+    if (r->trials.items[job]) /* both the batch and a sequel may bring it */
+        return BF_OK;
     BF_TRY(bf_candidate_create(r->s, r->origins.items[job]->point.formats, &trial));
     BF_TRY(bf_point_unpack(r->s->net, result, r->s->arena, &trial->point, err));
     trial->refit = trial->chosen = true;

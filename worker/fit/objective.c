@@ -267,8 +267,8 @@ bf_status bf_objective_create(const float *covariance, size_t depth, size_t grou
                               const bf_kernels *kernels, bf_parallel *parallel, bf_arena *arena,
                               bf_objective *out, bf_error *err)
 {
-    return create(NULL, NULL, covariance, depth, group, true, damping, kernels, parallel, arena,
-                  out, err);
+    return bf_objective_create_on(NULL, NULL, covariance, depth, group, damping, kernels, parallel,
+                                  arena, out, err);
 }
 
 bf_status bf_objective_create_on(bf_device_queue *device, const bf_factor *known,
