@@ -348,6 +348,7 @@ static bf_status search_and_record(bf_workload *workload, const bf_search_reques
                                .validation = workload->validation,
                                .store = run->store,
                                .cores = &workload->cores,
+                               .remote_workers = request->listen != NULL,
                                .many_workers =
                                    request->listen ||
                                    (own_threads(request) > FEW_THREADS && !workload->device),

@@ -2,7 +2,7 @@
  *
  * A job runs the float model as far as its layers, gathers their covariances and rounds them. In a
  * large model that would make a few long jobs. So the inputs of far layers are traced beforehand,
- * and where there are many workers a dear layer is surveyed and factored by one job and then
+ * and where there are remote workers a dear layer is surveyed and factored by one job and then
  * rounded by one for each format.
  *
  * Weights that a time limit leaves no room for are rounded to nearest, which needs no samples. */
@@ -191,15 +191,18 @@ static void split_formats(rounding *r, bf_round_request request, group own, int 
     }
 }
 
-/* Formats with one scale a channel can share a survey's Cholesky factor, which doubles its size. */
-static bool shares_factor(const bf_searching *s, int site)
+static bf_survey_contents survey_contents(const bf_searching *s, int site)
 {
-    int count = 0;
-    for (int id = 0; (id = bf_formats_next(request_for(s, site).formats, id));) {
-        bf_qweight outline = bf_qweight_outline_as(s->net, site, id);
-        count += outline.group == outline.length;
-    }
-    return count > 1;
+    return bf_fit_surveyed(s->net, site, request_for(s, site).formats, 2);
+}
+
+/* One machine's threads do better to share a job's loops, with one copy of its matrices. */
+static bool affords_survey(rounding *r, const bf_round_request *request, cost own)
+{
+    const bf_survey_contents kept = survey_contents(r->s, request->site);
+    const int halves = kept.factor ? 2 + kept.covariance : 1;
+    return r->s->in->remote_workers && own.uses == 1 && bf_formats_count(request->formats) > 1 &&
+           afford(&r->survey_bytes, own.covariance * halves / 2, most_survey_bytes);
 }
 
 /* `open` is the group that the next request could join, or NULL. */
@@ -215,9 +218,7 @@ static void plan_site(rounding *r, bf_round_request request, group **open)
     /* A survey without a trace runs the float model for one layer, where a group shares it. */
     bool near = own.traced || own.cost.forward <= BF_MAX(long_job, own.cost.widths);
     const bool dear = near && own.cost.widths > long_job / 2;
-    if (dear && r->s->in->many_workers && own.cost.uses == 1 && bf_formats_count(formats) > 1 &&
-        afford(&r->survey_bytes, own.cost.covariance / (shares_factor(r->s, request.site) ? 1 : 2),
-               most_survey_bytes)) {
+    if (dear && affords_survey(r, &request, own.cost)) {
         request.surveyed = true;
         for (int id = 0; (id = bf_formats_next(formats, id));) {
             request.formats = BF_FORMAT(id);
@@ -331,7 +332,7 @@ static bf_status list_surveys(rounding *r)
     for (const group *g = r->surveys; g < r->surveys + r->survey_count; g++) {
         int site = r->requests[g->first].site;
         bf_buffer spec = {0};
-        bf_survey_spec(&r->subject, trace_for(r, g), site, shares_factor(s, site), &spec);
+        bf_survey_spec(&r->subject, trace_for(r, g), site, survey_contents(s, site), &spec);
         BF_TRY(bf_jobs_add(s, &r->surveying.jobs, &spec, "the covariance of %s",
                            s->net->sites[site].name));
         bf_jobs_weigh(&r->surveying.jobs, forward_work(r, g) + g->cost.gram);

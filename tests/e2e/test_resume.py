@@ -9,7 +9,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from clusters import Relay, batches, query
+from clusters import Relay, batches, free_address, query
 from onnx import helper
 from support import BITFRONT, bitfront, save_model
 
@@ -79,9 +79,11 @@ def test_a_dear_layer_is_rounded_a_width_a_job_from_a_covariance_made_when_neede
     model = save_model(tmp_path / "m.onnx", [node], {"x": ["n", 2304]}, {"y": ["n", 168]}, weights)
     np.save(tmp_path / "data.npy", rng.normal(size=(60, 2304)).astype(np.float32))
     run = tmp_path / "run"
+    bitfront("keygen", "-o", tmp_path / "key")
+    listening = ["--listen", free_address(), "--secret-file", tmp_path / "key"]
 
-    def search(threads=12, run=run):
-        words = ["--data", tmp_path / "data.npy", "--no-refit", "--threads", threads]
+    def search(options=listening, run=run):
+        words = ["--data", tmp_path / "data.npy", "--no-refit", "--threads", 12, *options]
         bitfront("search", model, *words, "-o", run)
         ran = {stage: jobs - reused for stage, jobs, reused in batches(run)}
         counts = ran.get("gathering covariances"), ran["rounding weights"]
@@ -94,10 +96,10 @@ def test_a_dear_layer_is_rounded_a_width_a_job_from_a_covariance_made_when_neede
         first = "SELECT substr(jobs, 1, 32) FROM batches WHERE stage = 'rounding weights'"
         store.execute(f"DELETE FROM results WHERE job = ({first})")
     assert search() == ((1, 1), frontier)
-    # A few threads share one job's loops instead, and either kind of search reuses the other's.
-    assert search(2) == ((None, 0), frontier)
-    assert search(2, tmp_path / "few") == ((None, 1), frontier)
-    assert search(12, tmp_path / "few")[0][1] == 0
+    # A machine's threads share one job's loops instead, and either kind of search reuses the other's.
+    assert search([]) == ((None, 0), frontier)
+    assert search([], tmp_path / "alone") == ((None, 1), frontier)
+    assert search(listening, tmp_path / "alone")[0][1] == 0
 
 
 ON_A_SMALL_DISK = """

@@ -117,34 +117,74 @@ static bool factor(bf_objective *o, float *weighted, const int32_t *weighted_ste
     return true;
 }
 
+/* H comes from one of the two matrices. */
 typedef struct {
     const bf_objective *objective;
-    const float *covariance;
-    const bf_factor *known; /* or NULL */
+    const float *covariance, *known;
 } loading;
+
+/* Columns [from, to) of H's row i, within its block and without the damping. */
+static void gather_row(const loading *l, size_t i, size_t from, size_t to, float *row)
+{
+    const bf_objective *o = l->objective;
+    const size_t base = i - i % o->span;
+    const float *own = l->covariance + (size_t)o->order[i] * o->span - base;
+    const float shrink = (float)(1 / o->unit);
+    for (size_t j = from; j < to; j++)
+        row[j] = own[o->order[base + j]] * shrink;
+}
+
+static void recall_rows(const loading *l, size_t first, size_t end)
+{
+    const bf_objective *o = l->objective;
+    const size_t pitch = o->pitch, corner = first * pitch + first;
+    o->kernels->transpose(o->depth - first, end - first, l->known + corner, pitch,
+                          o->off_diagonal + corner, pitch);
+    for (size_t i = first; i < end; i++) {
+        memcpy(o->off_diagonal + i * pitch, l->known + i * pitch, i * sizeof(float));
+        o->pivots[i] = l->known[i * pitch + i];
+    }
+}
 
 static void load_rows(void *user, size_t first, size_t end)
 {
     const loading *l = user;
     const bf_objective *o = l->objective;
-    float shrink = (float)(1 / o->unit);
+    const float shrink = (float)(1 / o->unit);
+    if (l->known)
+        recall_rows(l, first, end);
     for (size_t i = first; i < end; i++) {
-        const size_t base = i - i % o->span, width = BF_MIN(o->span, o->depth - base);
-        const float *from = l->covariance + (size_t)o->order[i] * o->span - base;
-        const size_t own = i - base;
+        const size_t own = i % o->span, width = BF_MIN(o->span, o->depth - (i - own));
         float *upper = o->feedback + i * o->pitch + own;
         float *row = o->off_diagonal ? o->off_diagonal + i * o->pitch : upper - own;
-        for (size_t j = o->off_diagonal ? 0 : own; j < width; j++)
-            row[j] = from[o->order[base + j]] * shrink;
-        o->diagonal[i] = row[own] = BF_MAX(row[own], 0) + o->damping;
+        if (!l->known)
+            gather_row(l, i, o->off_diagonal ? 0 : own, width, row);
+        o->diagonal[i] = row[own] = BF_MAX(o->variances[o->order[i]] * shrink, 0) + o->damping;
         if (!o->off_diagonal)
             continue;
-        memcpy(upper, l->known ? bf_factor_row(l->known, width, i) : row + own,
-               (width - own) * sizeof *row);
-        o->pivots[i] = *upper;
+        if (o->feedback != l->known)
+            memcpy(upper, row + own, (width - own) * sizeof *row);
         o->kernels->binary[BF_DIV](width, row, 1, &o->diagonal[i], 0, row);
         row[own] = 0;
     }
+}
+
+/* Makes `feedback` a bf_factor's matrix. */
+static void complete_rows(void *user, size_t first, size_t end)
+{
+    const loading *l = user;
+    for (size_t i = first; i < end; i++) {
+        float *row = l->objective->feedback + i * l->objective->pitch;
+        gather_row(l, i, 0, i, row);
+        row[i] = l->objective->pivots[i];
+    }
+}
+
+static void each_row(loading *l, void (*piece)(void *user, size_t first, size_t end))
+{
+    const bf_objective *o = l->objective;
+    const double cost = BF_ELEMENT_COST * (double)(o->depth * o->span);
+    bf_parallel_for(o->parallel, &(bf_loop){o->depth, SHARED_ROWS, cost, piece, l});
 }
 
 static bool factor_blocks(const bf_objective *o, float *weighted, const int32_t *weighted_steps)
@@ -172,7 +212,7 @@ static bool factor_on_device(bf_objective *o)
 }
 
 /* A group goes by its largest variance. Where groups can straddle blocks, they keep their order. */
-static void choose_order(bf_objective *o, const float *covariance, size_t group, ranked *ranks)
+static void choose_order(bf_objective *o, size_t group, ranked *ranks)
 {
     assert(o->span > 0 && group > 0);
     const bool movable = o->span == o->depth || o->span % group == 0;
@@ -180,9 +220,8 @@ static void choose_order(bf_objective *o, const float *covariance, size_t group,
         const size_t end = BF_MIN(first + group, o->depth);
         float largest = 0;
         for (size_t i = first; i < end; i++) {
-            float variance = covariance[i * o->span + i % o->span];
-            ranks[i] = (ranked){i / o->span, 0, first, variance, (int32_t)i};
-            largest = BF_MAX(largest, variance);
+            ranks[i] = (ranked){i / o->span, 0, first, o->variances[i], (int32_t)i};
+            largest = BF_MAX(largest, o->variances[i]);
         }
         for (size_t i = first; movable && i < end; i++)
             ranks[i].group_variance = largest;
@@ -192,9 +231,12 @@ static void choose_order(bf_objective *o, const float *covariance, size_t group,
         o->order[i] = ranks[i].input;
 }
 
+/* Unless it is `whole`, it serves only for its factor. */
 static bf_status decompose(bf_objective *o, const bf_factor *known, const float *covariance,
                            size_t group, bool whole, bf_arena *arena, bf_error *err)
 {
+    /* A device is quicker to make the factor again than to be sent it. */
+    const bool factored = known && !o->device.queue;
     ranked *ranks;
     float *weighted;
     int32_t *weighted_steps;
@@ -202,22 +244,20 @@ static bf_status decompose(bf_objective *o, const bf_factor *known, const float 
     BF_ALLOC(arena, weighted, o->span * BLOCK, err);
     BF_ALLOC(arena, weighted_steps, o->span, err);
     BF_ALLOC(arena, o->down, o->span, err);
-    BF_ALLOC(arena, o->feedback, o->depth * o->pitch, err);
+    if (factored)
+        o->feedback = known->matrix;
+    else
+        BF_ALLOC(arena, o->feedback, o->depth * o->pitch, err);
     if (whole)
         BF_ALLOC(arena, o->off_diagonal, o->depth * o->pitch, err);
     for (size_t i = 0; i < o->span; i++) {
         weighted_steps[i] = (int32_t)(i * BLOCK);
         o->down[i] = (int32_t)(i * o->pitch);
     }
-    choose_order(o, covariance, group, ranks);
-    const double cost = BF_ELEMENT_COST * (double)(o->depth * o->span);
-    /* A device is quicker to make the factor again than to be sent it. */
-    known = o->device.queue ? NULL : known;
-    o->damping = known ? known->damping : o->damping;
+    choose_order(o, group, ranks);
     for (int attempt = 0; attempt < ATTEMPTS && !bf_device_failed(o->device.queue); attempt++) {
-        bf_parallel_for(o->parallel, &(bf_loop){o->depth, SHARED_ROWS, cost, load_rows,
-                                                &(loading){o, covariance, known}});
-        if (known ||
+        each_row(&(loading){o, covariance, known ? known->matrix : NULL}, load_rows);
+        if (factored ||
             (o->device.queue ? factor_on_device(o) : factor_blocks(o, weighted, weighted_steps)))
             return BF_OK;
         o->damping *= 4;
@@ -226,7 +266,6 @@ static bf_status decompose(bf_objective *o, const bf_factor *known, const float 
     return BF_OK;
 }
 
-/* Unless it is `whole`, it serves only for its factor. */
 static bf_status create(bf_device_queue *device, const bf_factor *known, const float *covariance,
                         size_t depth, size_t group, bool whole, double damping,
                         const bf_kernels *kernels, bf_parallel *parallel, bf_arena *arena,
@@ -238,22 +277,25 @@ static bf_status create(bf_device_queue *device, const bf_factor *known, const f
                           .depth = depth,
                           .span = span,
                           .pitch = bf_objective_pitch(span),
-                          .unit = covariance ? 0 : 1,
-                          .damping = (float)damping};
+                          .unit = covariance || known ? 0 : 1,
+                          .damping = known ? known->damping : (float)damping};
     if (span == depth && depth >= BF_LEAST_DEVICE_DEPTH)
         out->device = (bf_device_factor){.queue = device, .depth = depth, .pitch = out->pitch};
     BF_ALLOC(arena, out->order, depth, err);
     BF_ALLOC(arena, out->along, depth, err);
     BF_ALLOC(arena, out->diagonal, depth, err);
     BF_ALLOC(arena, out->pivots, depth, err);
+    BF_ALLOC(arena, out->variances, depth, err);
     for (size_t i = 0; i < depth; i++) {
         out->order[i] = out->along[i] = (int32_t)i;
-        out->unit += covariance ? covariance[i * span + i % span] / (double)depth : 0;
+        if (known || covariance)
+            out->variances[i] = known ? known->variances[i] : covariance[i * span + i % span];
+        out->unit += out->variances[i] / (double)depth;
     }
     /* Inputs that never vary, or that overflow, say nothing about which errors matter. */
     if (!(out->unit > 1e-30 && out->unit < 1e30))
         out->unit = 0;
-    else if (covariance)
+    else if (covariance || known)
         BF_TRY(decompose(out, known, covariance, group, whole, arena, err));
     if (out->feedback)
         return BF_OK;
@@ -280,47 +322,19 @@ bf_status bf_objective_create_on(bf_device_queue *device, const bf_factor *known
                   out, err);
 }
 
-typedef struct {
-    const bf_objective *objective;
-    const bf_factor *factor;
-} keeping;
-
-static void keep_rows(void *user, size_t first, size_t end)
-{
-    const keeping *k = user;
-    const bf_objective *o = k->objective;
-    for (size_t i = first; i < end; i++) {
-        float *row = bf_factor_row(k->factor, o->depth, i);
-        memcpy(row, o->feedback + i * o->pitch + i, (o->depth - i) * sizeof *row);
-        *row = o->pivots[i];
-    }
-}
-
-static bf_status keep_factor(const bf_objective *o, bf_arena *arena, bf_factor *out, bf_error *err)
-{
-    if (!o->feedback || o->span < o->depth)
-        return BF_OK;
-    out->damping = o->damping;
-    BF_ALLOC(arena, out->rows, bf_factor_elements(o->depth), err);
-    const double cost = BF_ELEMENT_COST * (double)bf_factor_elements(o->depth);
-    bf_parallel_for(o->parallel,
-                    &(bf_loop){o->depth, SHARED_ROWS, cost, keep_rows, &(keeping){o, out}});
-    return BF_OK;
-}
-
 bf_status bf_objective_factor(bf_device_queue *device, const float *covariance, size_t depth,
                               double damping, const bf_kernels *kernels, bf_parallel *parallel,
                               bf_arena *arena, bf_factor *out, bf_error *err)
 {
-    bf_arena scratch = {0};
-    bf_objective objective;
-    bf_status status = create(device, NULL, covariance, depth, depth, false, damping, kernels,
-                              parallel, &scratch, &objective, err);
-    if (status == BF_OK)
-        status = keep_factor(&objective, arena, out, err);
-    bf_device_factor_clear(&objective.device);
-    bf_arena_clear(&scratch);
-    return status;
+    bf_objective o;
+    const bf_status status = create(device, NULL, covariance, depth, depth, false, damping, kernels,
+                                    parallel, arena, &o, err);
+    bf_device_factor_clear(&o.device);
+    if (status != BF_OK || !o.feedback || o.span < depth)
+        return status;
+    each_row(&(loading){&o, covariance, NULL}, complete_rows);
+    *out = (bf_factor){o.damping, o.variances, o.feedback};
+    return BF_OK;
 }
 
 typedef struct {

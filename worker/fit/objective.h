@@ -22,6 +22,7 @@ typedef struct {
     bf_parallel *parallel; /* may be NULL */
     size_t depth, span, pitch;
     int32_t *order;        /* for each position, the input */
+    float *variances;      /* in the inputs' own order */
     double unit;           /* what H was divided by */
     float damping;         /* what was added to its diagonal */
     float *diagonal;       /* of H */
@@ -40,8 +41,8 @@ bf_status bf_objective_create(const float *covariance, size_t depth, size_t grou
                               bf_objective *out, bf_error *err);
 
 /* The same on a device, which may be NULL. If the factor suits the device, it stays there too, for
- * regression and rounding, until the caller clears out->device. `known` is NULL, or what
- * bf_objective_factor made of the same arguments. */
+ * regression and rounding, until the caller clears out->device. `known` is NULL, or stands in for
+ * the covariance and the damping, and must outlive the objective. */
 bf_status bf_objective_create_on(bf_device_queue *device, const bf_factor *known,
                                  const float *covariance, size_t depth, size_t group,
                                  double damping, const bf_kernels *kernels, bf_parallel *parallel,

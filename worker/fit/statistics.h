@@ -3,7 +3,6 @@
 #define BF_STATISTICS_H
 
 #include "common/base/thread_pool.h"
-#include "common/wire/blobs.h"
 #include "worker/engine/im2col.h"
 
 /* A deeper covariance keeps only blocks on its diagonal, so errors are spread within each. It is
@@ -18,21 +17,12 @@ enum { BF_DEEPEST_COVARIANCE = 8192 };
 /* The depth, or for a deeper layer a power of two that keeps the matrix small. */
 size_t bf_covariance_span(size_t depth);
 
-/* A covariance's Cholesky factor, as objective.h has it for one scale a channel. */
+/* All that objective.h makes of a covariance for one scale a channel, under its names. */
 typedef struct {
     float damping;
-    float *rows; /* each row's pivot and then its elements past the diagonal; or NULL */
+    float *variances; /* in the inputs' own order */
+    float *matrix;    /* H below the diagonal, D on it and F above it; NULL if there is none */
 } bf_factor;
-
-static inline size_t bf_factor_elements(size_t depth)
-{
-    return depth * (depth + 1) / 2;
-}
-
-static inline float *bf_factor_row(const bf_factor *factor, size_t depth, size_t i)
-{
-    return factor->rows + bf_factor_elements(depth) - bf_factor_elements(depth - i);
-}
 
 /* Elements of a patch are in the order of a row of the weights. */
 typedef struct {
@@ -53,12 +43,5 @@ bf_statistics bf_statistics_outline(int layer, const bf_im2col *im2col);
  * `order` is NULL. */
 void bf_statistics_mirror(float *matrix, size_t size, size_t pitch, const int32_t *order,
                           bf_parallel *parallel);
-
-/* The mean, the covariance and the factor, as interim blobs. Saving packs their hashes, first the
- * one to load from. Loading starts from an outline. Both allocate in `arena`. */
-bf_status bf_statistics_save(const bf_statistics *statistics, const bf_blobs *blobs,
-                             bf_arena *arena, bf_buffer *hashes, bf_error *err);
-bf_status bf_statistics_load(const bf_blobs *blobs, const bf_hash *hash, bf_arena *arena,
-                             bf_statistics *statistics, bf_error *err);
 
 #endif

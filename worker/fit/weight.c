@@ -94,6 +94,17 @@ int bf_fit_recurrent_layer(const bf_net *net, int site)
     return fits && method && method->compensates ? found : BF_NONE;
 }
 
+bf_survey_contents bf_fit_surveyed(const bf_net *net, int site, bf_formats formats, int sharers)
+{
+    bf_survey_contents out = {0};
+    for (int id = 0; (id = bf_formats_next(formats, id));) {
+        const bf_qweight outline = bf_qweight_outline_as(net, site, id);
+        out.covariance |= outline.group < outline.length || bf_format_of(id).levels;
+        out.factor |= outline.group == outline.length && --sharers == 0;
+    }
+    return out;
+}
+
 bool bf_fit_reads_tokens(const bf_net *net, int layer, const bf_im2col *im2col)
 {
     const bf_node *node = &net->graph->nodes[net->layers[layer].node];
@@ -322,7 +333,7 @@ static bf_status fit_group(fitting *f, size_t group, bf_fitted *leader, bf_arena
     size_t count = f->channels / f->groups, first = group * count;
     bf_objective objective;
     const bool known =
-        fit->use_count == 1 && fit->uses->factor.rows && (size_t)leader->weight.group == f->depth;
+        fit->use_count == 1 && fit->uses->factor.matrix && (size_t)leader->weight.group == f->depth;
     BF_TRY(bf_objective_create_on(fit->device, known ? &fit->uses->factor : NULL,
                                   f->covariance ? f->covariance + group * f->depth * f->span : NULL,
                                   f->depth, (size_t)leader->weight.group, f->damping, fit->kernels,

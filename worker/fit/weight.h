@@ -4,6 +4,7 @@
 
 #include "worker/fit/entropy.h"
 #include "worker/fit/moments.h"
+#include "worker/fit/survey.h"
 
 typedef struct {
     const bf_net *net;
@@ -40,6 +41,9 @@ int bf_fit_recurrent_layer(const bf_net *net, int site);
 
 /* Whether a linear layer's rows are the tokens of a sequence. */
 bool bf_fit_reads_tokens(const bf_net *net, int layer, const bf_im2col *im2col);
+
+/* What rounding in those formats reads of a survey: the factor only if at least so many use it. */
+bf_survey_contents bf_fit_surveyed(const bf_net *net, int site, bf_formats formats, int sharers);
 
 /* For a site with one use: adds to that the factor which its formats of one scale a channel share.
  * Allocates in `arena`. */

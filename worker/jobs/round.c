@@ -19,13 +19,14 @@ typedef struct {
     bf_moments **moments; /* for each step; NULL where none are wanted */
 } rounding;
 
-void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site, bool factor,
-                    bf_buffer *spec)
+void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site,
+                    bf_survey_contents contents, bf_buffer *spec)
 {
     bf_work_spec(BF_JOB_SURVEY, subject, spec);
     bf_playback_spec(trace, spec);
     bf_pack_int(spec, site);
-    bf_pack_int(spec, factor);
+    bf_pack_int(spec, contents.covariance);
+    bf_pack_int(spec, contents.factor);
 }
 
 void bf_round_spec(const bf_subject *subject, const bf_hash *trace,
@@ -237,10 +238,12 @@ static bf_status round_site(const rounding *r, const bf_round_request *request)
             bf_statistics_outline(program->steps[i].index, &program->steps[i].im2col);
         if (request->hasty)
             BF_ALLOC(arena, statistics.mean, statistics.groups * statistics.depth, work->err);
+        else if (request->surveyed)
+            BF_TRY(bf_survey_load(&work->env->blobs, &request->survey,
+                                  bf_fit_surveyed(work->net, fit.site, request->formats, 1), arena,
+                                  &statistics, work->err));
         else
-            BF_TRY(request->surveyed ? bf_statistics_load(&work->env->blobs, &request->survey,
-                                                          arena, &statistics, work->err)
-                                     : finish_step(r, i, arena, &statistics));
+            BF_TRY(finish_step(r, i, arena, &statistics));
         BF_APPEND(arena, fit.uses, fit.use_count, statistics, work->err);
     }
     bf_statistics recurrent;
@@ -312,7 +315,8 @@ static bf_status survey_site(rounding *r)
 {
     bf_work *work = r->work;
     int site = (int)bf_unpack_int(&work->spec, 0, work->net->space.weight_count - 1);
-    bool factor = bf_unpack_int(&work->spec, 0, 1);
+    bf_survey_contents contents = {.covariance = bf_unpack_int(&work->spec, 0, 1)};
+    contents.factor = bf_unpack_int(&work->spec, 0, 1);
     BF_TRY(bf_unpack_end(&work->spec, "a survey job", work->err));
     BF_TRY(watch(r, site));
     BF_TRY(gather(r));
@@ -323,11 +327,11 @@ static bf_status survey_site(rounding *r)
     bf_fit fit = fit_of(work, site);
     fit.use_count = 1;
     fit.uses = &statistics;
-    if (factor)
+    if (contents.factor)
         BF_TRY(bf_fit_factor(&fit, &work->arena, work->err));
     BF_TRY(bf_work_poll(work));
-    return bf_statistics_save(&statistics, &work->env->blobs, &work->arena, work->result,
-                              work->err);
+    return bf_survey_save(&statistics, contents, &work->env->blobs, &work->arena, work->result,
+                          work->err);
 }
 
 static bf_status run(bf_work *work, bf_status (*task)(rounding *r))

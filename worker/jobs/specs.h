@@ -6,6 +6,7 @@
 #include "common/quant/metric.h"
 #include "common/quant/peaks.h"
 #include "common/quant/point.h"
+#include "worker/fit/survey.h"
 
 /* Of quantized weights, which a thread keeps for its next job. */
 enum { BF_KEPT_WEIGHT_BYTES = 256 << 20 };
@@ -47,10 +48,9 @@ typedef struct {
 void bf_trace_spec(const bf_subject *subject, const bf_trace_request *request, bf_buffer *spec);
 
 /* Gathers the covariance for a weight that one linear layer reads, so that jobs for its formats can
- * share it, and with `factor` its Cholesky factor too. The result is the hash of an interim blob.
- */
-void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site, bool factor,
-                    bf_buffer *spec);
+ * share it or its Cholesky factor. The result is the hashes of interim blobs. */
+void bf_survey_spec(const bf_subject *subject, const bf_hash *trace, int site,
+                    bf_survey_contents contents, bf_buffer *spec);
 
 typedef struct {
     int site;

@@ -133,6 +133,18 @@ static void fit_on_both(const bf_statistics *s)
     if (depth < 100)
         round_on_both(both, rows[0], s->columns, BF_GRID_FREE, 2);
     bf_device_factor_clear(&both[1].device);
+
+    /* A survey's factor is the same from either, and serves either. */
+    bf_factor factors[2];
+    for (int i = 0; i < 2; i++)
+        ASSERT_OK(bf_objective_factor(i ? queue : NULL, s->covariance, depth, 0.01,
+                                      bf_kernels_at(0), NULL, &arena, &factors[i], ERR));
+    for (size_t at = 0; at < depth * both->pitch; at += both->pitch)
+        ASSERT_SAME_BYTES(factors[0].matrix + at, factors[1].matrix + at, depth * sizeof(float));
+    ASSERT_OK(bf_objective_create_on(queue, factors, NULL, depth, depth, 0, bf_kernels_at(0), NULL,
+                                     &arena, &both[1], ERR));
+    round_on_both(both, rows[0], s->columns, BF_GRID_SYMMETRIC, 4);
+    bf_device_factor_clear(&both[1].device);
 }
 
 /* One test for all the shapes, since each process has to build the kernels. */

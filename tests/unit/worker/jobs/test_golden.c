@@ -161,7 +161,7 @@ static void trace(void)
 static void survey(void)
 {
     bf_buffer spec = {0};
-    bf_survey_spec(&subject, NULL, 1, true, &spec);
+    bf_survey_spec(&subject, NULL, 1, (bf_survey_contents){.factor = true}, &spec);
     bf_reader in = run(&spec);
     bf_round_request request = {.site = 1, .surveyed = true, .survey = bf_unpack_hash(&in)};
     note_rounding(NULL, request, 3);

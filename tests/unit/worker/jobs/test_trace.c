@@ -1,13 +1,16 @@
 /* Traces and surveys only move work between jobs: results stay the same to the bit. */
+#include "common/base/util.h"
 #include "common/quant/shard.h"
 #include "coordinator/store/store.h"
 #include "tests/unit/folder.h"
 #include "tests/unit/worker/jobs/nets.h"
+#include "worker/fit/weight.h"
 #include "worker/jobs/job.h"
 #include "worker/jobs/specs.h"
 
 /* Together they have more rows than a layer samples. */
-enum { SHARDS = 3, SAMPLES = 9, LAYERS = 2 };
+enum { SHARDS = 3, SAMPLES = 9, LAYERS = 2, WIDTH = 40 };
+enum { THREE_LEVELS = 9, GROUPS_OF_16 = 31 }; /* formats */
 
 static bf_arena arena;
 static bf_store *store;
@@ -48,13 +51,13 @@ static void set_up(void)
     ASSERT_OK(bf_store_open(test_folder, BF_STORE_SEARCH, &store, ERR));
     bf_job_env env = {.kernels = bf_kernels_at(0), .blobs = bf_store_blobs(store)};
     ASSERT_OK(bf_runner_create(&env, &runner, ERR));
-    net = dense_net(env.kernels);
+    net = dense_net_of_width(env.kernels, WIDTH);
     bf_buffer bytes = {0};
     bf_random random = {2};
     for (int i = 0; i < SHARDS; i++) {
         bf_shard shard;
         ASSERT_OK(bf_shard_create(net, SAMPLES, 0, &arena, &shard, ERR));
-        draw_reals(&random, (size_t)SAMPLES * NET_ROWS * NET_WIDTH, shard.inputs[0]);
+        draw_reals(&random, (size_t)SAMPLES * NET_ROWS * WIDTH, shard.inputs[0]);
         bf_shard_pack(net, &shard, &bytes);
         shards[i] = put(&bytes);
     }
@@ -89,9 +92,21 @@ static bf_hash trace(bf_trace_kind kind)
     return put(&bytes);
 }
 
+static const struct {
+    bf_formats formats;
+    bf_survey_contents contents;
+} surveys[] = {
+    {BF_FORMAT(2) | BF_FORMAT(5), {.factor = true}},
+    {BF_FORMAT(2) | BF_FORMAT(GROUPS_OF_16), {.covariance = true}},
+    {BF_FORMAT(2) | BF_FORMAT(5) | BF_FORMAT(GROUPS_OF_16), {true, true}},
+    {BF_FORMAT(2) | BF_FORMAT(THREE_LEVELS), {true, true}},
+};
+
 START_TEST(rounding_is_the_same_from_a_trace_and_from_a_survey)
 {
-    bf_round_request request = {.site = 1, .formats = BF_FORMAT(2) | BF_FORMAT(5)};
+    bf_round_request request = {.site = 1, .formats = surveys[_i].formats};
+    const bf_survey_contents contents = bf_fit_surveyed(net, request.site, request.formats, 2);
+    ASSERT_SAME_BYTES(&contents, &surveys[_i].contents, sizeof contents);
     bf_hash inputs = trace(BF_TRACE_INPUTS);
     bf_buffer spec = {0};
     bf_round_spec(&subject, NULL, &request, 1, &spec);
@@ -99,7 +114,7 @@ START_TEST(rounding_is_the_same_from_a_trace_and_from_a_survey)
     bf_round_spec(&subject, &inputs, &request, 1, &spec);
     expect(&spec, expected);
 
-    bf_survey_spec(&subject, _i % 2 ? &inputs : NULL, request.site, _i / 2, &spec);
+    bf_survey_spec(&subject, _i % 2 ? &inputs : NULL, request.site, contents, &spec);
     request.survey = bf_unpack_hash(&(bf_reader){.rest = run(&spec)});
     request.surveyed = true;
     bf_round_spec(&subject, NULL, &request, 1, &spec);
@@ -110,6 +125,19 @@ START_TEST(rounding_is_the_same_from_a_trace_and_from_a_survey)
     bf_store_close(store);
     ASSERT_OK(bf_store_open(test_folder, BF_STORE_SEARCH, &store, ERR));
     ck_assert(!bf_store_has(store, &request.survey));
+}
+END_TEST
+
+START_TEST(a_factor_alone_is_refused_for_groups)
+{
+    bf_buffer spec = {0}, result = {0};
+    bf_survey_spec(&subject, NULL, 1, (bf_survey_contents){.factor = true}, &spec);
+    bf_round_request request = {.site = 1, .formats = BF_FORMAT(GROUPS_OF_16), .surveyed = true};
+    request.survey = bf_unpack_hash(&(bf_reader){.rest = run(&spec)});
+    bf_round_spec(&subject, NULL, &request, 1, &spec);
+    ck_assert_int_eq(bf_runner_run(runner, bf_buffer_span(&spec), &result, NULL), BF_BAD_INPUT);
+    bf_buffer_clear(&spec);
+    bf_buffer_clear(&result);
 }
 END_TEST
 
@@ -138,6 +166,8 @@ END_TEST
 BF_SUITE(trace)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_loop_test(tests, rounding_is_the_same_from_a_trace_and_from_a_survey, 0, 4);
+    tcase_add_loop_test(tests, rounding_is_the_same_from_a_trace_and_from_a_survey, 0,
+                        BF_COUNT(surveys));
+    tcase_add_test(tests, a_factor_alone_is_refused_for_groups);
     tcase_add_test(tests, a_refit_is_the_same_from_a_trace);
 }
