@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -22,7 +23,7 @@ enum { NAP_MICROSECONDS = 30 };
 
 /* A loop in progress. It lives on its owner's stack. */
 typedef struct offer {
-    struct offer *next;
+    TAILQ_ENTRY(offer) links;
     struct offer *outer; /* of which a piece made this one; or NULL */
     const bf_loop *loop;
     atomic_size_t started; /* where the next piece begins */
@@ -44,8 +45,9 @@ struct bf_thread_pool {
     pthread_mutex_t mutex; /* guards the rest, and the offers */
     pthread_cond_t wanted;
     int cores;
-    atomic_int working;  /* jobs, and helpers at a loop; also read between pieces */
-    offer *offers;       /* oldest first */
+    atomic_int working; /* jobs, and helpers at a loop; also read between pieces */
+    /* Oldest first. Each busy core has some, so adding or removing one must not walk them. */
+    TAILQ_HEAD(, offer) offers;
     atomic_uint offered; /* how many there have been */
     bool closing;
     int helper_count, resting, watching;
@@ -58,6 +60,7 @@ bf_status bf_thread_pool_create(int cores, bf_thread_pool **out, bf_error *err)
         return BF_NO_MEMORY(err);
     **out = (bf_thread_pool){
         .mutex = PTHREAD_MUTEX_INITIALIZER, .wanted = PTHREAD_COND_INITIALIZER, .cores = cores};
+    TAILQ_INIT(&(*out)->offers);
     return BF_OK;
 }
 
@@ -84,9 +87,9 @@ static bool lies_within(const offer *o, const offer *outer)
 /* The oldest that has pieces left: of all, or of those within `outer`. */
 static offer *find_offer(const bf_thread_pool *pool, const offer *outer)
 {
-    offer *o = pool->offers;
+    offer *o = TAILQ_FIRST(&pool->offers);
     while (o && (o->started >= o->loop->count || (outer && !lies_within(o, outer))))
-        o = o->next;
+        o = TAILQ_NEXT(o, links);
     return o;
 }
 
@@ -230,14 +233,6 @@ bf_effort bf_parallel_end(bf_parallel *parallel)
     return bf_parallel_lap(parallel);
 }
 
-static offer **link_to(bf_thread_pool *pool, const offer *o)
-{
-    offer **link = &pool->offers;
-    while (*link != o)
-        link = &(*link)->next;
-    return link;
-}
-
 /* Called, and returns, with the mutex held. Another job's loops would keep it too long. */
 static void await_hands(bf_thread_pool *pool, offer *o)
 {
@@ -262,12 +257,12 @@ static void await_hands(bf_thread_pool *pool, offer *o)
 static void run_offer(bf_thread_pool *pool, offer *o)
 {
     pthread_mutex_lock(&pool->mutex);
-    *link_to(pool, NULL) = o;
+    TAILQ_INSERT_TAIL(&pool->offers, o, links);
     pool->offered++;
     for (offer *outer = o->outer; outer; outer = outer->outer)
         pthread_cond_signal(&outer->changed);
     take_pieces(pool, o, false);
-    *link_to(pool, o) = o->next;
+    TAILQ_REMOVE(&pool->offers, o, links);
     await_hands(pool, o);
     pthread_mutex_unlock(&pool->mutex);
 }
