@@ -12,7 +12,8 @@ static const bf_hash *weight_hash(const bf_binding *binding, int site)
 }
 
 static bf_status bind_integer(const bf_binding *binding, const bf_step *step, size_t channels,
-                              bf_arena *arena, bf_bound_layer *layer, bf_error *err)
+                              const float *reals, bf_arena *arena, bf_bound_layer *layer,
+                              bf_error *err)
 {
     const bf_packed *packed = layer->weights;
     bf_rounding in = bf_binding_rounding(binding, step->inputs[0]);
@@ -22,7 +23,7 @@ static bf_status bind_integer(const bf_binding *binding, const bf_step *step, si
     BF_ALLOC(arena, layer->scales, channels + SPARE_CHANNELS, err);
     for (size_t c = 0; c < channels; c++) {
         float scale = in.scale * packed->scales[c];
-        int64_t bias = bf_bias_code(packed->bias[c], scale) - (int64_t)in.zero * packed->sums[c];
+        int64_t bias = bf_bias_code(reals[c], scale) - (int64_t)in.zero * packed->sums[c];
         layer->bias_codes[c] = (int32_t)(uint32_t)bias;
         layer->scales[c] = scale / unit;
     }
@@ -40,29 +41,36 @@ static bf_packing choose_packing(const bf_binding *binding, const bf_step *step,
     return *part < step->im2col.depth ? BF_AS_BLOCKS : BF_AS_CODES;
 }
 
-bf_status bf_binding_update(bf_binding *binding, const bf_step *step, bf_weights *weights,
-                            const bf_blobs *blobs, bf_arena *arena, bf_error *err)
+bf_status bf_binding_set_bias(bf_binding *binding, const bf_step *step, const float *reals,
+                              bf_arena *arena, bf_error *err)
 {
     bf_bound_layer *layer = &binding->layers[step->index];
-    const bf_hash *hash = weight_hash(binding, binding->program->net->layers[step->index].weight);
     int input = step->inputs[0];
     size_t channels = step->im2col.groups * step->im2col.columns;
-    bf_packing packing = choose_packing(binding, step, &layer->dynamic_part);
-    BF_TRY(bf_weights_packed(weights, step, blobs, hash, packing, &layer->weights, err));
     if (layer->weights->integer && !layer->weights->groups.steps && !layer->dynamic_part)
-        return bind_integer(binding, step, channels, arena, layer, err);
+        return bind_integer(binding, step, channels, reals, arena, layer, err);
 
-    layer->bias = layer->weights->bias;
+    layer->bias = reals;
     if (!layer->weights->scales || bf_binding_bits(binding, input) == BF_FLOAT_BITS)
         return BF_OK;
     float *bias;
     BF_ALLOC(arena, bias, channels + SPARE_CHANNELS, err);
     for (size_t c = 0; c < channels; c++) {
         float scale = bf_binding_rounding(binding, input).scale * layer->weights->scales[c];
-        bias[c] = (float)bf_bias_code(layer->weights->bias[c], scale) * scale;
+        bias[c] = (float)bf_bias_code(reals[c], scale) * scale;
     }
     layer->bias = bias;
     return BF_OK;
+}
+
+bf_status bf_binding_update(bf_binding *binding, const bf_step *step, bf_weights *weights,
+                            const bf_blobs *blobs, bf_arena *arena, bf_error *err)
+{
+    bf_bound_layer *layer = &binding->layers[step->index];
+    const bf_hash *hash = weight_hash(binding, binding->program->net->layers[step->index].weight);
+    bf_packing packing = choose_packing(binding, step, &layer->dynamic_part);
+    BF_TRY(bf_weights_packed(weights, step, blobs, hash, packing, &layer->weights, err));
+    return bf_binding_set_bias(binding, step, layer->weights->bias, arena, err);
 }
 
 static bf_status pack_ahead(const bf_binding *binding, bf_weights *weights, const bf_blobs *blobs,

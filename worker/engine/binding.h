@@ -27,6 +27,11 @@ bf_status bf_binding_create(const bf_program *program, const bf_point *point, bf
 bf_status bf_binding_update(bf_binding *binding, const bf_step *step, bf_weights *weights,
                             const bf_blobs *blobs, bf_arena *arena, bf_error *err);
 
+/* Gives a LINEAR step another bias than its weights came with. That must last as long as the
+ * binding, and have BF_SLACK bytes to spare. */
+bf_status bf_binding_set_bias(bf_binding *binding, const bf_step *step, const float *bias,
+                              bf_arena *arena, bf_error *err);
+
 /* The width of the grid that the slot lies on; BF_FLOAT_BITS for none. */
 static inline int bf_binding_bits(const bf_binding *binding, int slot)
 {

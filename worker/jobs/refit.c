@@ -1,5 +1,8 @@
 /* The job that goes through a point's layers in order, and fits each to turn the input that the
  * quantized layers before it really give into the output that the float model has there. */
+#include <math.h>
+#include <string.h>
+
 #include "worker/fit/weight.h"
 #include "worker/jobs/allowances.h"
 #include "worker/jobs/blocks.h"
@@ -13,7 +16,8 @@ typedef struct {
     double pull;
     bf_allowances *allowances; /* NULL without a limit on the size */
     bf_passes passes;
-    int step; /* being fitted */
+    int step;       /* being fitted */
+    float **biases; /* for each layer, a new one that its stored weight has yet to get; or NULL */
 } refitting;
 
 void bf_refit_spec(const bf_subject *subject, const bf_hash *trace, const bf_net *net,
@@ -55,25 +59,55 @@ static bool is_regressed(const refitting *r, const bf_step *step)
                             (size_t)r->work->subject.runs);
 }
 
-static bf_status correct_bias(const refitting *r, int site, const bf_statistics *statistics,
-                              bf_arena *arena, bf_qweight *weight)
+/* The codes stay, so the pass goes on with them as they are packed. */
+static bf_status correct_bias(refitting *r, const bf_statistics *statistics, bf_arena *arena)
 {
-    const bf_work *work = r->work;
+    bf_work *work = r->work;
+    const int layer = statistics->layer, site = work->net->layers[layer].weight;
+    bf_qweight weight;
     BF_TRY(bf_qweight_load(work->net, site, &work->env->blobs, &r->point.weights[site], arena,
-                           weight, work->err));
-    return bf_fit_bias(statistics, weight, work->env->parallel, work->err);
+                           &weight, work->err));
+    BF_TRY(bf_fit_bias(statistics, &weight, work->env->parallel, work->err));
+    const size_t channels = (size_t)weight.channels;
+    BF_ALLOC(&work->arena, r->biases[layer], channels + BF_SLACK / sizeof(float), work->err);
+    memcpy(r->biases[layer], bf_qweight_bias(&weight, layer), channels * sizeof(float));
+    return bf_binding_set_bias(&r->passes.quantized, &work->engine->program->steps[r->step],
+                               r->biases[layer], &work->arena, work->err);
 }
 
+static bf_status store_biases(void *user, size_t index, bf_error *err)
+{
+    const refitting *r = user;
+    const bf_net *net = r->work->net;
+    const bf_blobs *blobs = &r->work->env->blobs;
+    const int site = (int)index;
+    bool changed = false;
+    for (int i = 0; i < net->layer_count; i++)
+        changed |= net->layers[i].weight == site && r->biases[i];
+    if (!changed)
+        return BF_OK;
+    bf_arena arena = {0};
+    bf_qweight weight;
+    bf_status status =
+        bf_qweight_load(net, site, blobs, &r->point.weights[site], &arena, &weight, err);
+    for (int i = 0; status == BF_OK && i < weight.bias_count; i++)
+        if (r->biases[weight.biases[i].layer])
+            weight.biases[i].values = r->biases[weight.biases[i].layer];
+    if (status == BF_OK)
+        status = bf_qweight_save(&weight, blobs, &r->point.weights[site], err);
+    bf_arena_clear(&arena);
+    return status;
+}
+
+/* *usable is false if the weight breaks a limit. */
 static bf_status solve(const refitting *r, bf_statistics *statistics, bf_arena *arena,
-                       bf_qweight *weight)
+                       bf_qweight *weight, bool *usable)
 {
     const bf_work *work = r->work;
     const bf_layer *layer = &work->net->layers[statistics->layer];
     int input = work->engine->program->steps[r->step].inputs[0];
     int input_bits = bf_binding_bits(&r->passes.quantized, input);
     bool integer = input_bits != BF_FLOAT_BITS;
-    if (!statistics->cross)
-        return correct_bias(r, layer->weight, statistics, arena, weight);
     /* The fewer the rows for each input, the more of the solution is noise. */
     double trust = (double)statistics->rows / (double)(statistics->rows + statistics->depth);
     bf_fit fit = {.net = work->net,
@@ -95,11 +129,10 @@ static bf_status solve(const refitting *r, bf_statistics *statistics, bf_arena *
     BF_TRY(
         bf_fit_weight(&fit, BF_FORMAT(r->point.formats[layer->weight]), arena, &fitted, work->err));
     *weight = fitted.weight;
-    if (integer && layer->accumulator_bits &&
-        bf_qweight_accumulator_bits(weight, input_bits) > layer->accumulator_bits)
-        return correct_bias(r, layer->weight, statistics, arena, weight);
-    if (r->allowances && !bf_allowances_spend(r->allowances, statistics->layer, &allowance, weight))
-        return correct_bias(r, layer->weight, statistics, arena, weight);
+    *usable = !integer || !layer->accumulator_bits ||
+              bf_qweight_accumulator_bits(weight, input_bits) <= layer->accumulator_bits;
+    if (*usable && r->allowances)
+        *usable = bf_allowances_spend(r->allowances, statistics->layer, &allowance, weight);
     return BF_OK;
 }
 
@@ -114,8 +147,12 @@ static bf_status refit_layer(refitting *r, bf_arena *arena)
     BF_TRY(bf_pass_run(&r->passes, r->step, arena, &statistics));
     if (!statistics.target)
         return BF_OK;
-    BF_TRY(solve(r, &statistics, arena, &weight));
+    bool solved = false;
+    if (statistics.cross)
+        BF_TRY(solve(r, &statistics, arena, &weight, &solved));
     BF_TRY(bf_work_poll(work));
+    if (!solved)
+        return correct_bias(r, &statistics, arena);
     BF_TRY(bf_qweight_save(&weight, &work->env->blobs, &r->point.weights[site], work->err));
     return bf_binding_update(&r->passes.quantized, step, work->engine->weights, &work->env->blobs,
                              &work->arena, work->err);
@@ -182,6 +219,7 @@ static bf_status run(refitting *r)
         r->step++;
     BF_TRY(bf_blocks_share(work, keep_block, r));
 
+    BF_ALLOC(&work->arena, r->biases, work->net->layer_count, work->err);
     double done = 0, all = 0;
     for (int i = 0; i < program->step_count; i++)
         all += weigh_step(r, &program->steps[i]);
@@ -195,6 +233,8 @@ static bf_status run(refitting *r)
         bf_arena_clear(&arena);
         BF_TRY(status);
     }
+    BF_TRY(bf_parallel_try(work->env->blobs.parallel, (size_t)work->net->space.weight_count,
+                           INFINITY, store_biases, r, work->err));
     bf_point_pack(work->net, &r->point, work->result);
     return BF_OK;
 }
