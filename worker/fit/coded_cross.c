@@ -7,7 +7,7 @@
 #include "common/base/util.h"
 #include "worker/device/launch.h"
 
-enum { SHARED_INPUTS = 128, MIDDLE = -INT8_MIN };
+enum { SHARED_INPUTS = 48, MIDDLE = -INT8_MIN };
 
 static const float one = 1;
 

@@ -17,7 +17,7 @@ enum {
     ATTEMPTS = 8
 };
 
-enum { SHARED_COLUMNS = 192, SHARED_ROWS = 32 }; /* in a piece of a loop */
+enum { SHARED_COLUMNS = 64, SHARED_ROWS = 32, SWEPT_ROWS = 24 }; /* in a piece of a loop */
 
 typedef struct {
     size_t block;
@@ -369,19 +369,54 @@ static void gather(const sweeping *s, size_t first, size_t rows, size_t from, si
     }
 }
 
+/* Rows [first, end) of a sweep over rows [from, to). */
+typedef struct {
+    const sweeping *s;
+    size_t from, first, end, to;
+    float *carries;
+} block;
+
+static void gather_outside(void *user, size_t low, size_t high)
+{
+    const block *b = user;
+    const sweeping *s = b->s;
+    float *carries = b->carries + low * s->pitch;
+    if (s->sweep != BF_SWEEP_FEEDBACK)
+        gather(s, b->first + low, high - low, b->from, b->first, carries);
+    if (s->sweep != BF_SWEEP_FORWARD)
+        gather(s, b->first + low, high - low, b->end, b->to, carries);
+}
+
+/* So that more cores can help than there are tiles, without narrower ones. */
+static void share_gathering(block *b)
+{
+    const sweeping *s = b->s;
+    const size_t steps = (s->sweep != BF_SWEEP_FEEDBACK ? b->first - b->from : 0) +
+                         (s->sweep != BF_SWEEP_FORWARD ? b->to - b->end : 0);
+    const size_t rows = b->end - b->first;
+    const double cost = (double)(rows * BF_MIN(steps, s->objective->span) * s->columns);
+    const bool shared = s->objective->feedback && bf_parallel_shares(s->objective->parallel, cost);
+    bf_parallel_for(s->objective->parallel,
+                    &(bf_loop){rows, shared ? SWEPT_ROWS : rows, cost, gather_outside, b});
+}
+
 /* Visits rows [from, to) in blocks of `size`. What the rows outside give them is in `carries`
  * already, unless they are all the rows. */
 static void sweep_blocks(const sweeping *s, size_t from, size_t to, size_t size, float *carries)
 {
-    const bool before = s->sweep != BF_SWEEP_FEEDBACK, after = s->sweep != BF_SWEEP_FORWARD;
+    const bool backward = s->sweep != BF_SWEEP_FORWARD;
     const size_t blocks = BF_CEIL_DIV(to - from, size);
     for (size_t b = 0; b < blocks; b++) {
-        size_t first = from + (after ? blocks - 1 - b : b) * size, end = BF_MIN(first + size, to);
+        size_t first = from + (backward ? blocks - 1 - b : b) * size,
+               end = BF_MIN(first + size, to);
         float *own = size == BLOCK ? carries : carries + (first - from) * s->pitch;
-        if (size == BLOCK)
+        block rows = {s, from, first, end, to, own};
+        if (size == BLOCK) {
             memset(own, 0, (end - first) * s->pitch * sizeof *own);
-        gather(s, first, end - first, from, before ? first : from, own);
-        gather(s, first, end - first, end, after ? to : end, own);
+            share_gathering(&rows);
+        } else {
+            gather_outside(&rows, 0, end - first);
+        }
         if (size > 1)
             sweep_blocks(s, first, end, size == BLOCK ? SMALL_BLOCK : 1, own);
         else

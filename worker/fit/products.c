@@ -5,7 +5,7 @@
 #include "common/base/util.h"
 #include "worker/device/launch.h"
 
-enum { STRIP = 48 }; /* rows of a triangle computed at a time */
+enum { STRIP = 24 }; /* rows of a triangle computed at a time */
 
 size_t bf_products_pitch(size_t width)
 {

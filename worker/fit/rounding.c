@@ -18,7 +18,8 @@ enum { GROUP_TRIALS = 16 };
  * the first of these it needs none, and within the second two coarse ones are enough. */
 static const float narrow_reach = 0.25F, tiny_reach = 0.2F;
 
-/* Narrow tiles waste some of a kernel's lanes, which is better only than an idle core. */
+/* Narrow tiles waste some of a kernel's lanes, which is better only than an idle core. Those of
+ * long rows stay wide, since their sweeps can be shared. */
 enum { LEAST_TILE = 8 };
 
 /* A tile of work. Each column is one channel at one trial scale, so that the kernels run across
@@ -430,7 +431,7 @@ bf_status bf_rounding_run(const bf_rounding_task *task, bf_qweight *out, double 
     if (!all.on_device && objective->feedback)
         channels = bf_objective_tile(task->count);
     const size_t hands = 1 + (size_t)BF_MAX(bf_parallel_idle_cores(objective->parallel), 0);
-    if (!all.on_device && bf_parallel_shares(objective->parallel, cost))
+    if (!all.on_device && depth <= LONG_ROW && bf_parallel_shares(objective->parallel, cost))
         channels = BF_MIN(channels, BF_ROUND_UP(BF_CEIL_DIV(task->count, hands), LEAST_TILE));
     bf_parallel_for(all.on_device ? NULL : objective->parallel,
                     &(bf_loop){task->count, channels, cost, round_channels, &all});

@@ -207,7 +207,7 @@ static bf_status run(pass *p, bf_arena *arena, bf_statistics *out)
     BF_TRY(start_parts(p, arena));
     BF_TRY(bf_aim_prepare(work->engine, &p->all->quantized, p->step, arena, &p->aim, work->err));
     if (is_traced(p))
-        bf_playback_seek(&p->all->targets, step->index);
+        bf_playback_seek(&p->all->targets, step->index, p->picker.wanted * p->channels);
     const size_t run_bytes =
         p->picker.wanted * p->channels * sizeof(float) / (size_t)BF_MAX(work->subject.runs, 1);
     BF_TRY(bf_stash_each(p->all->stash, run_bytes, visit, p, work->err));

@@ -46,11 +46,12 @@ void bf_playback_close(bf_playback *p)
         bf_buffer_clear(&p->loaded[i]);
 }
 
-void bf_playback_seek(bf_playback *p, int layer)
+void bf_playback_seek(bf_playback *p, int layer, size_t count)
 {
     p->next = p->parts + (size_t)layer * p->part_count;
     p->end = p->next + p->part_count;
-    p->loaded_count = p->usual = p->current = p->taken = 0;
+    p->usual = BF_MAX(count / p->part_count, 1);
+    p->loaded_count = p->current = p->taken = 0;
 }
 
 static size_t values_in(const bf_buffer *part)
@@ -100,13 +101,13 @@ bf_status bf_playback_load(bf_playback *p, size_t count)
     size_t there = 0, counted = 0;
     for (;;) {
         while (counted < p->loaded_count)
-            there += p->usual = values_in(&p->loaded[counted++]);
+            there += values_in(&p->loaded[counted++]);
         if (there >= p->taken + count)
             return BF_OK;
         if (p->next == p->end)
             return malformed(p);
         /* Parts are much of a size. */
-        size_t more = p->usual ? BF_CEIL_DIV(p->taken + count - there, p->usual) : 1;
+        size_t more = BF_CEIL_DIV(p->taken + count - there, p->usual);
         more = BF_MIN(BF_MIN(more, (size_t)MOST_AT_ONCE), (size_t)(p->end - p->next));
         BF_TRY(bf_parallel_try(p->work->env->blobs.parallel, more, INFINITY, load_part, p,
                                p->work->err));

@@ -12,7 +12,7 @@ typedef struct {
     const bf_hash *next, *end; /* of the layer being read */
     bf_buffer *loaded;         /* with room for all of a layer's parts */
     size_t loaded_count;
-    size_t usual;          /* how many values the latest part of the layer had; 0 at first */
+    size_t usual;          /* how many values a part of the layer has, on average */
     size_t current, taken; /* a loaded part, and how many of its values are gone */
 } bf_playback;
 
@@ -23,7 +23,8 @@ void bf_playback_spec(const bf_hash *trace, bf_buffer *spec);
 bf_status bf_playback_open(bf_work *work, bf_playback *playback);
 void bf_playback_close(bf_playback *playback);
 
-void bf_playback_seek(bf_playback *playback, int layer);
+/* The layer has about so many values in all. */
+void bf_playback_seek(bf_playback *playback, int layer, size_t count);
 bf_status bf_playback_read(bf_playback *playback, float *values, size_t count);
 
 /* The same without a copy. The first loads at least the next so many values. The second gives out

@@ -153,10 +153,11 @@ static bf_status play_step(rounding *r, bf_frame *frame)
 {
     const bf_program *program = r->work->engine->program;
     const bf_step *step = &program->steps[frame->step];
-    bf_playback_seek(&r->inputs, step->index);
+    const size_t elements = program->slots[step->inputs[0]].elements;
+    bf_playback_seek(&r->inputs, step->index, elements * (size_t)r->work->subject.runs);
     for (int left = r->work->subject.runs; left > 0; left -= frame->runs) {
         frame->runs = BF_MIN(left, program->most_runs);
-        size_t count = program->slots[step->inputs[0]].elements * (size_t)frame->runs;
+        size_t count = elements * (size_t)frame->runs;
         bf_block *input = bf_pool_take(frame->pool, count * sizeof(float));
         if (!(frame->slots[step->inputs[0]] = input))
             return BF_NO_MEMORY(r->work->err);
