@@ -181,8 +181,9 @@ static bf_search_stage *const trial_stages[] = {bf_search_store_net, bf_search_c
                                                 take_bias_samples,   bf_search_round,
                                                 measure_widest,      NULL};
 
-static bf_status set_up_trial(const equalising *e, const bf_net *net, bf_searching *trial)
+static bf_status set_up_trial(const void *user, const bf_net *net, bf_searching *trial)
 {
+    const equalising *e = user;
     bf_net *simple;
     trial->on_trial = true;
     trial->fitting = e->trying;
@@ -210,16 +211,6 @@ static bf_status run_trial(equalising *e, const bf_net *net, bf_arena *arena, do
     e->s->outlook = trial.outlook;
     e->late = trial.cut_short;
     *error = trial.trial_error;
-    return BF_OK;
-}
-
-/* The trial of the model as it is needs no peaks. */
-static bf_status scout_first_trial(const equalising *e)
-{
-    bf_searching *scout;
-    BF_TRY(bf_scout_create(e->s, &scout));
-    if (set_up_trial(e, e->s->net, scout) == BF_OK)
-        bf_scout_send(scout, trial_stages);
     return BF_OK;
 }
 
@@ -334,8 +325,8 @@ static bf_status equalise(equalising *e)
     s->outlook.forecast[BF_PHASE_EQUALISATION] = forecast(e);
     BF_TRY(bf_channels_trace(s->in->portable, s->net, s->in->kernels, &e->arena, &e->channels,
                              s->err));
-    if (bf_search_hurries(s))
-        BF_TRY(scout_first_trial(e));
+    if (bf_search_hurries(s)) /* The trial of the model as it is needs no peaks. */
+        BF_TRY(bf_scout_send(s, set_up_trial, e, trial_stages));
     BF_TRY(gather_peaks(e));
     if (e->late)
         return BF_OK;

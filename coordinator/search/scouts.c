@@ -17,22 +17,6 @@ struct bf_scout {
     bf_hash *awaited; /* one for each list of jobs */
 };
 
-bf_status bf_scout_create(bf_searching *s, bf_searching **out)
-{
-    bf_scout *scout;
-    BF_ALLOC(s->arena, scout, 1, s->err);
-    *scout = (bf_scout){s->scouts, *s, .quiet = *s->in};
-    s->scouts = scout;
-    scout->quiet.log = NULL;
-    *out = &scout->s;
-    scout->s.in = &scout->quiet;
-    scout->s.arena = &scout->arena;
-    scout->s.err = &scout->err;
-    scout->s.scouts = NULL;
-    scout->s.as_scout = scout;
-    return BF_OK;
-}
-
 /* A real failure is for the search to meet again. */
 static void go_on(void *user)
 {
@@ -41,10 +25,23 @@ static void go_on(void *user)
         scout->stages++;
 }
 
-void bf_scout_send(bf_searching *own, bf_search_stage *const *stages)
+bf_status bf_scout_send(bf_searching *s, bf_scout_set_up *set_up, const void *user,
+                        bf_search_stage *const *stages)
 {
-    own->as_scout->stages = stages;
-    go_on(own->as_scout);
+    bf_scout *scout;
+    BF_ALLOC(s->arena, scout, 1, s->err);
+    *scout = (bf_scout){s->scouts, *s, *s->in, .stages = stages};
+    s->scouts = scout;
+    scout->quiet.log = NULL;
+    bf_searching *own = &scout->s;
+    own->in = &scout->quiet;
+    own->arena = &scout->arena;
+    own->err = &scout->err;
+    own->scouts = NULL;
+    own->as_scout = scout;
+    if ((set_up ? set_up(user, s->net, own) : bf_search_take_net(own, s->net)) == BF_OK)
+        go_on(scout);
+    return BF_OK;
 }
 
 static bool has_awaited(const bf_scout *scout, const bf_hash *list)

@@ -219,22 +219,13 @@ static bf_status foresee_traces(bf_searching *s)
     return bf_search_foresee_rounding(s);
 }
 
-static bf_status send_scout(bf_searching *s, bf_search_stage *const *stages)
-{
-    bf_searching *scout;
-    BF_TRY(bf_scout_create(s, &scout));
-    if (bf_search_take_net(scout, s->net) == BF_OK)
-        bf_scout_send(scout, stages);
-    return BF_OK;
-}
-
 /* Many models are left as they are, so idle cores need not wait for equalisation's verdict. */
 static bf_status scout_ahead(bf_searching *s)
 {
     static bf_search_stage *const surveying[] = {bf_search_survey, NULL};
     static bf_search_stage *const rounding[] = {bf_search_calibrate, bf_search_round, NULL};
-    BF_TRY(send_scout(s, surveying));
-    return send_scout(s, rounding);
+    BF_TRY(bf_scout_send(s, NULL, NULL, surveying));
+    return bf_scout_send(s, NULL, NULL, rounding);
 }
 
 /* For the many workers that would only wait while the coordinator solves for plans. */

@@ -157,12 +157,13 @@ bf_status bf_jobs_foresee(bf_searching *s, const bf_jobs *jobs);
 bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share, bf_collector *collect,
                         void *user);
 
-/* scouts.c: a scout starts as a silent copy of the search, with an arena of its own. Before it is
- * sent through its stages, which end with NULL, it must take a net, so as to share nothing that it
- * changes. Each stage must bear being started again. */
+/* scouts.c: a scout is a silent copy of the search, with an arena of its own. It first takes the
+ * net, so as to share nothing that it changes: as it is, or through `set_up` unless that is NULL.
+ * Its stages end with NULL, and each must bear being started again. */
 typedef bf_status bf_search_stage(bf_searching *s);
-bf_status bf_scout_create(bf_searching *s, bf_searching **out);
-void bf_scout_send(bf_searching *own, bf_search_stage *const *stages);
+typedef bf_status bf_scout_set_up(const void *user, const bf_net *net, bf_searching *scout);
+bf_status bf_scout_send(bf_searching *s, bf_scout_set_up *set_up, const void *user,
+                        bf_search_stage *const *stages);
 
 /* What bf_jobs_run does in a scout. */
 bf_status bf_scout_ask(bf_searching *own, const bf_jobs *jobs, bf_collector *collect, void *user);
