@@ -53,7 +53,7 @@ bf_status bf_foresight_await(bf_foresight *f, const bf_job *jobs, size_t count, 
     BF_ALLOC(&f->arena, own->keys, count, err);
     for (size_t i = 0; i < count; i++)
         own->keys[i] = bf_job_key(jobs[i].spec);
-    own->number = bf_recording_awaited(f->recording, own->keys, count);
+    BF_TRY(bf_recording_awaited(f->recording, own->keys, count, &own->number, err));
     while (*last)
         last = &(*last)->next;
     *last = own;

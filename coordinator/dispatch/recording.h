@@ -25,8 +25,9 @@ void bf_recording_resume(bf_recording *recording);
 
 void bf_recording_foreseen(bf_recording *recording, const bf_queue *queue);
 
-/* Returns the sequel's number. */
-int bf_recording_awaited(bf_recording *recording, const bf_hash *keys, size_t count);
+/* Gives the sequel a number. */
+bf_status bf_recording_awaited(bf_recording *recording, const bf_hash *keys, size_t count,
+                               int *number, bf_error *err);
 
 /* These end the stretch: it led to a batch, or was a sequel. */
 bf_status bf_recording_batch(bf_recording *recording, const char *stage, const bf_queue *queue,

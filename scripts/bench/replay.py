@@ -173,7 +173,7 @@ class Recording:
             jobs = [self.jobs[key] for key in hashes(joined) if key in self.jobs]
             if kind in (SURE, GUESSED):
                 yield Foreseen(jobs, kind == GUESSED)
-            elif len(jobs) == len(hashes(joined)) and f"sequel {kind}" in self.records:
+            elif len(jobs) == len(hashes(joined)) and self.fields(f"sequel {kind}"):
                 yield Sequel(jobs, list(self.steps(f"sequel {kind}")))
 
 
