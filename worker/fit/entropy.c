@@ -7,6 +7,7 @@
 
 #include "common/base/util.h"
 #include "common/quant/golomb.h"
+#include "worker/fit/sweep.h"
 
 enum { LEARNING_PASSES = 2, POLISH_PASSES = 3, CLOSE_TRIES = 4, MOST_TRIES = 12 };
 

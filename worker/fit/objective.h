@@ -13,8 +13,6 @@
 #include "worker/fit/statistics.h"
 #include "worker/kernels/kernels.h"
 
-enum { BF_MOST_COLUMNS = 128 }; /* swept together */
-
 /* Inputs are in order of rising variance, except that those of a block stay together, and so do
  * those that share a scale. H is scaled to a mean diagonal of about 1. */
 typedef struct {
@@ -54,43 +52,11 @@ bf_status bf_objective_factor(bf_device_queue *device, const float *covariance, 
                               double damping, const bf_kernels *kernels, bf_parallel *parallel,
                               bf_arena *arena, bf_factor *out, bf_error *err);
 
-typedef enum {
-    BF_SWEEP_FEEDBACK, /* last to first: carry[i] is the sum over j > i of F[i][j] values[j] */
-    BF_SWEEP_FORWARD,  /* first to last: the sum over j < i of F[j][i] values[j] */
-    BF_SWEEP_DESCENT,  /* last to first: the sum over j != i of H[i][j] / H[i][i] values[j] */
-} bf_sweep;
-
-/* How many of a layer's channels to sweep together, so that they make several pieces of a loop,
- * each still wide enough for a kernel. */
-size_t bf_objective_tile(size_t channels);
-
 /* Whole panels, and an odd number of them, so that a column does not keep to a few cache sets. */
 size_t bf_objective_pitch(size_t columns);
 
-/* `values` is [depth][pitch], for up to BF_MOST_COLUMNS columns. `visit` may change row i, and
- * later visits see that. */
-void bf_objective_sweep(const bf_objective *objective, bf_sweep sweep, const float *values,
-                        size_t columns, size_t pitch,
-                        void (*visit)(void *user, size_t i, const float *carry), void *user);
-
-/* Rows [first, end) of a feedback sweep, so that they can be tried in several ways. */
-typedef struct {
-    size_t first, end;
-    const float *values;
-    size_t columns, pitch;
-    float *carries; /* [end - first][pitch] */
-} bf_sweep_part;
-
-/* Sets the carries to what the rows from `end` on give them. */
-void bf_objective_carry(const bf_objective *objective, const bf_sweep_part *part);
-
-/* Starts from such carries, and uses them up. */
-void bf_objective_sweep_part(const bf_objective *objective, const bf_sweep_part *part,
-                             void (*visit)(void *user, size_t i, const float *carry), void *user);
-
-/* Ridge regression, pulled towards the weights that `rows` holds. `cross` is each row's covariance
- * of its target with the inputs. Both are [count][depth] in the inputs' own order. */
-bf_status bf_objective_regress(const bf_objective *objective, const float *cross, size_t count,
-                               float *rows, bf_error *err);
+/* C += A x B, with B and C row-major. */
+void bf_objective_accumulate(const bf_objective *objective, const bf_patches *a, const float *b,
+                             size_t b_pitch, size_t columns, float *c, size_t c_pitch);
 
 #endif

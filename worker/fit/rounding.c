@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/base/util.h"
+#include "worker/fit/sweep.h"
 
 /* Scales tried for a row, in each of the coarse and the fine search. Short rows are cheap, and gain
  * the most from a scale that happens to suit them. */

@@ -8,6 +8,7 @@
 #include "common/quant/methods.h"
 #include "common/quant/pairs.h"
 #include "worker/fit/rounding.h"
+#include "worker/fit/sweep.h"
 
 /* Biases stay within this many codes, which leaves the other half of an int32 to the products. */
 static const double largest_bias_code = 0x1p30;

@@ -8,6 +8,7 @@
 #include "worker/fit/coded_cross.h"
 #include "worker/fit/moments.h"
 #include "worker/fit/rounding.h"
+#include "worker/fit/sweep.h"
 
 static bf_device *device;
 static bf_device_queue *queue;

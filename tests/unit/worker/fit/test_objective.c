@@ -5,7 +5,7 @@
 #include "common/base/random.h"
 #include "common/base/util.h"
 #include "tests/unit/unit.h"
-#include "worker/fit/objective.h"
+#include "worker/fit/sweep.h"
 
 /* ROWS is more than one sweep takes. */
 enum { DEEPEST = 131, ROWS = BF_MOST_COLUMNS + 3 };
