@@ -94,6 +94,13 @@ def deep(bench: Bench) -> Rows:
     return [["Search of 1,000 layers of 1 KB on 2 threads", describe(cost), "150 MB", met]]
 
 
+def threads(bench: Bench) -> Rows:
+    words = [*bench.resnet18.arguments(), "--threads", 32, "-o", bench.empty_run("threads")]
+    cost, _ = measure(bench.bitfront, "search", *words)
+    met = verdict(cost.megabytes < 4000)
+    return [["Search of resnet18 on 32 threads", describe(cost), "4 GB", met]]
+
+
 def inspect(bench: Bench) -> Rows:
     model = bench.minilm.path.with_name("distilbert.onnx")
     shapes = ["--shape", "input_ids=1x32", "--shape", "attention_mask=1x32"]
@@ -133,6 +140,7 @@ ROWS: dict[str, Callable[[Bench], Rows]] = {
     "inspect": inspect,
     "reuse": reuse,
     "deep": deep,
+    "threads": threads,
     "disk": disk,
     "1gib": lambda bench: large(bench, 1, 1),
     "3gib": lambda bench: large(bench, 3, 2),
