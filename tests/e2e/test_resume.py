@@ -96,7 +96,7 @@ def test_a_dear_layer_is_rounded_a_width_a_job_from_a_covariance_made_when_neede
         first = "SELECT substr(jobs, 1, 32) FROM batches WHERE stage = 'rounding weights'"
         store.execute(f"DELETE FROM results WHERE job = ({first})")
     assert search() == ((1, 1), frontier)
-    # A machine's threads share one job's loops instead, and either kind of search reuses the other's.
+    # Local threads share one job's loops instead, and either kind of search reuses the other's.
     assert search([]) == ((None, 0), frontier)
     assert search([], tmp_path / "alone") == ((None, 1), frontier)
     assert search(listening, tmp_path / "alone")[0][1] == 0
