@@ -7,7 +7,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 64, FIRST_CAPACITY = 4, HUGE_PAGE = 2 << 20, LARGE_BYTES = 8 << 20 };
+enum { ALIGNMENT = 64, FIRST_CAPACITY = 4 };
+enum { SMALL_PAGE = 4096, HUGE_PAGE = 2 << 20, LARGE_BYTES = 8 << 20 };
 
 /* One allocation a block, so that sanitizers see overruns. */
 struct bf_arena_block {
@@ -35,6 +36,15 @@ void *bf_arena_alloc(bf_arena *arena, size_t count, size_t size)
     arena->blocks = block;
     char *start = (char *)(block + 1);
     return start + (-(uintptr_t)start % ALIGNMENT);
+}
+
+/* A large block has few pages, and is better faulted in by the threads that share it. */
+void *bf_arena_alloc_sums(bf_arena *arena, size_t count, size_t size)
+{
+    volatile char *sums = bf_arena_alloc(arena, count, size);
+    for (size_t at = 0; sums && count * size < LARGE_BYTES && at < count * size; at += SMALL_PAGE)
+        sums[at] = 0;
+    return (void *)sums;
 }
 
 void *bf_arena_copy(bf_arena *arena, const void *data, size_t size)

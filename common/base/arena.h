@@ -13,6 +13,11 @@ typedef struct {
 
 /* Zeroed and aligned to 64 bytes. NULL only when memory runs out or the size overflows. */
 void *bf_arena_alloc(bf_arena *arena, size_t count, size_t size);
+
+/* The same, for what is read before it is written. A fresh page that is read first is mapped twice,
+ * and the second time interrupts every core that the process runs on. */
+void *bf_arena_alloc_sums(bf_arena *arena, size_t count, size_t size);
+
 void *bf_arena_copy(bf_arena *arena, const void *data, size_t size);
 char *bf_arena_printf(bf_arena *arena, const char *format, ...) BF_PRINTF(2, 3);
 
@@ -23,12 +28,14 @@ void *bf_arena_grow(bf_arena *arena, void *items, size_t count, size_t size);
 /* Frees everything; the arena can be used again. */
 void bf_arena_clear(bf_arena *arena);
 
-/* Both return from the calling function when memory runs out. */
-#define BF_ALLOC(arena, pointer, count, err)                                                       \
+/* These return from the calling function when memory runs out. */
+#define BF_ALLOC_BY(allocate, arena, pointer, count, err)                                          \
     do {                                                                                           \
-        if (!((pointer) = bf_arena_alloc(arena, (size_t)(count), sizeof *(pointer))))              \
+        if (!((pointer) = allocate(arena, (size_t)(count), sizeof *(pointer))))                    \
             return BF_NO_MEMORY(err);                                                              \
     } while (0)
+#define BF_ALLOC(...) BF_ALLOC_BY(bf_arena_alloc, __VA_ARGS__)
+#define BF_ALLOC_SUMS(...) BF_ALLOC_BY(bf_arena_alloc_sums, __VA_ARGS__)
 
 #define BF_APPEND(arena, items, count, item, err)                                                  \
     do {                                                                                           \

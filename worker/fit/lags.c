@@ -145,7 +145,7 @@ static bf_status allocate(bf_lags *l, size_t runs, bf_error *err)
     l->capacity = BF_ROUND_UP(l->capacity, l->products.coded ? BF_QUAD : 1);
     size_t bytes = l->pixels * l->capacity * row_bytes(l);
     BF_ALLOC(l->arena, l->rows, bytes, err);
-    BF_ALLOC(l->arena, l->sums, l->lag_count * l->channels * l->sums_pitch, err);
+    BF_ALLOC_SUMS(l->arena, l->sums, l->lag_count * l->channels * l->sums_pitch, err);
     for (lag *own = l->lags; own < l->lags + l->lag_count; own++) {
         own->sums = l->sums + (size_t)(own - l->lags) * l->channels * l->sums_pitch;
         BF_ALLOC(l->arena, own->later, 2 * l->channels, err);
@@ -156,7 +156,7 @@ static bf_status allocate(bf_lags *l, size_t runs, bf_error *err)
     BF_ALLOC(l->arena, l->left, bytes, err);
     BF_ALLOC(l->arena, l->right, bytes, err);
     BF_ALLOC(l->arena, l->reals, l->channels, err);
-    BF_ALLOC(l->arena, l->totals, l->pixels * l->channels, err);
+    BF_ALLOC_SUMS(l->arena, l->totals, l->pixels * l->channels, err);
     return BF_OK;
 }
 

@@ -34,10 +34,11 @@ static bf_status allocate_products(bf_moments *m, bf_error *err)
     if (m->picker.wanted == m->picker.total && !is_deep(m) && !o->tokens)
         BF_TRY(bf_lags_create(p, o->part_runs ? o->part_runs : o->runs, o->codes, m->kernels, arena,
                               &m->lags, err));
-    if (!m->lags && !(m->gram = bf_arena_alloc(arena, m->width * m->gram_pitch, sizeof(float))))
+    if (!m->lags &&
+        !(m->gram = bf_arena_alloc_sums(arena, m->width * m->gram_pitch, sizeof(float))))
         return BF_NO_MEMORY(err);
     if (o->targets)
-        BF_ALLOC(arena, m->cross, m->width * m->cross_pitch, err);
+        BF_ALLOC_SUMS(arena, m->cross, m->width * m->cross_pitch, err);
     if (!is_exact(m))
         return BF_OK;
     BF_ALLOC(arena, m->left, CHUNK * m->pitch, err);

@@ -70,7 +70,7 @@ static bf_status observe(calibration *c, int index, const float *values, size_t 
         if (count * runs * sizeof *values < sizeof(bins))
             BF_ALLOC(&work->arena, w->values, count * runs, err);
         else
-            BF_ALLOC(&work->arena, w->bins, 1, err);
+            BF_ALLOC_SUMS(&work->arena, w->bins, 1, err);
         w->elements = count;
     }
     if (w->bins)
