@@ -99,6 +99,7 @@ def test_a_dear_layer_is_rounded_a_width_a_job_from_a_covariance_made_when_neede
     # Local threads share one job's loops instead, and either kind of search reuses the other's.
     assert search([]) == ((None, 0), frontier)
     assert search([], tmp_path / "alone") == ((None, 1), frontier)
+    assert search(["--threads", 2], tmp_path / "few") == ((None, 1), frontier)
     assert search(listening, tmp_path / "alone")[0][1] == 0
 
 

@@ -104,9 +104,9 @@ static const struct {
 
 START_TEST(rounding_is_the_same_from_a_trace_and_from_a_survey)
 {
-    bf_round_request request = {.site = 1, .formats = surveys[_i].formats};
+    bf_round_request request = {.site = 1, .formats = surveys[_i / 2].formats};
     const bf_survey_contents contents = bf_fit_surveyed(net, request.site, request.formats, 2);
-    ASSERT_SAME_BYTES(&contents, &surveys[_i].contents, sizeof contents);
+    ASSERT_SAME_BYTES(&contents, &surveys[_i / 2].contents, sizeof contents);
     bf_hash inputs = trace(BF_TRACE_INPUTS);
     bf_buffer spec = {0};
     bf_round_spec(&subject, NULL, &request, 1, &spec);
@@ -167,7 +167,7 @@ BF_SUITE(trace)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, rounding_is_the_same_from_a_trace_and_from_a_survey, 0,
-                        BF_COUNT(surveys));
+                        2 * BF_COUNT(surveys));
     tcase_add_test(tests, a_factor_alone_is_refused_for_groups);
     tcase_add_test(tests, a_refit_is_the_same_from_a_trace);
 }
