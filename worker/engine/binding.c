@@ -3,8 +3,6 @@
 #include "common/base/util.h"
 #include "common/quant/dynamic.h"
 
-enum { SPARE_CHANNELS = BF_SLACK / sizeof(float) };
-
 static const bf_hash *weight_hash(const bf_binding *binding, int site)
 {
     const bf_point *point = binding->point;
@@ -19,8 +17,8 @@ static bf_status bind_integer(const bf_binding *binding, const bf_step *step, si
     bf_rounding in = bf_binding_rounding(binding, step->inputs[0]);
     bool coded = bf_binding_coded(binding, step->outputs[0]);
     float unit = coded ? bf_binding_rounding(binding, step->outputs[0]).scale : 1;
-    BF_ALLOC(arena, layer->bias_codes, channels + SPARE_CHANNELS, err);
-    BF_ALLOC(arena, layer->scales, channels + SPARE_CHANNELS, err);
+    BF_ALLOC(arena, layer->bias_codes, channels + BF_SPARE_CHANNELS, err);
+    BF_ALLOC(arena, layer->scales, channels + BF_SPARE_CHANNELS, err);
     for (size_t c = 0; c < channels; c++) {
         float scale = in.scale * packed->scales[c];
         int64_t bias = bf_bias_code(reals[c], scale) - (int64_t)in.zero * packed->sums[c];
@@ -54,7 +52,7 @@ bf_status bf_binding_set_bias(bf_binding *binding, const bf_step *step, const fl
     if (!layer->weights->scales || bf_binding_bits(binding, input) == BF_FLOAT_BITS)
         return BF_OK;
     float *bias;
-    BF_ALLOC(arena, bias, channels + SPARE_CHANNELS, err);
+    BF_ALLOC(arena, bias, channels + BF_SPARE_CHANNELS, err);
     for (size_t c = 0; c < channels; c++) {
         float scale = bf_binding_rounding(binding, input).scale * layer->weights->scales[c];
         bias[c] = (float)bf_bias_code(reals[c], scale) * scale;

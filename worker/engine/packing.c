@@ -8,7 +8,7 @@
 #include "common/base/util.h"
 
 /* Deeper sums of 8-bit products could overflow 32 bits. */
-enum { DEEPEST_INTEGER = 1 << 16, SPARE_CHANNELS = BF_SLACK / sizeof(float) };
+enum { DEEPEST_INTEGER = 1 << 16 };
 
 /* Of one channel's codes. */
 typedef struct {
@@ -290,7 +290,7 @@ static bf_status pack_codes(entry *e, size_t groups)
 
 static bf_status copy_channels(entry *e, const float *from, float **out)
 {
-    BF_ALLOC(&e->arena, *out, e->channels + SPARE_CHANNELS, e->err);
+    BF_ALLOC(&e->arena, *out, e->channels + BF_SPARE_CHANNELS, e->err);
     if (from)
         memcpy(*out, from, e->channels * sizeof *from);
     return BF_OK;

@@ -6,6 +6,9 @@
 #include "worker/engine/program.h"
 #include "worker/engine/weight_cache.h"
 
+/* What the kernels may read past an array with an item for each channel. */
+enum { BF_SPARE_CHANNELS = BF_SLACK / sizeof(float) };
+
 /* One linear layer's. The per-channel arrays have the slack that kernels need. */
 typedef struct {
     bool finite; /* floats: whether all are */

@@ -7,7 +7,6 @@
 #include "worker/engine/layer_product.h"
 
 enum { ROWS = 96 }; /* adjusted at a time */
-enum { SPARE_CHANNELS = BF_SLACK / sizeof(float) };
 
 bf_status bf_aim_prepare(bf_engine *engine, const bf_binding *quantized, int index, bf_arena *arena,
                          bf_aim *out, bf_error *err)
@@ -27,8 +26,8 @@ bf_status bf_aim_prepare(bf_engine *engine, const bf_binding *quantized, int ind
     }
     const size_t channels = step->im2col.groups * step->im2col.columns;
     const bf_rounding grid = bf_binding_rounding(quantized, input);
-    BF_ALLOC(arena, out->offsets, channels + SPARE_CHANNELS, err);
-    BF_ALLOC(arena, out->scales, channels + SPARE_CHANNELS, err);
+    BF_ALLOC(arena, out->offsets, channels + BF_SPARE_CHANNELS, err);
+    BF_ALLOC(arena, out->scales, channels + BF_SPARE_CHANNELS, err);
     for (size_t c = 0; c < channels; c++) {
         out->offsets[c] = -grid.zero * out->weights->sums[c];
         out->scales[c] = grid.scale * out->weights->scales[c];

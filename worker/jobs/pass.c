@@ -206,10 +206,10 @@ static bf_status run(pass *p, bf_arena *arena, bf_statistics *out)
     p->channels = step->im2col.groups * step->im2col.columns;
     BF_TRY(start_parts(p, arena));
     BF_TRY(bf_aim_prepare(work->engine, &p->all->quantized, p->step, arena, &p->aim, work->err));
+    const size_t targets = p->picker.wanted * p->channels;
     if (is_traced(p))
-        bf_playback_seek(&p->all->targets, step->index, p->picker.wanted * p->channels);
-    const size_t run_bytes =
-        p->picker.wanted * p->channels * sizeof(float) / (size_t)BF_MAX(work->subject.runs, 1);
+        bf_playback_seek(&p->all->targets, step->index, targets);
+    const size_t run_bytes = targets * sizeof(float) / (size_t)BF_MAX(work->subject.runs, 1);
     BF_TRY(bf_stash_each(p->all->stash, run_bytes, visit, p, work->err));
     for (size_t i = 1; i < p->part_count; i++)
         bf_moments_merge(p->parts[0], p->parts[i]);

@@ -69,7 +69,7 @@ static bf_status correct_bias(refitting *r, const bf_statistics *statistics, bf_
                            &weight, work->err));
     BF_TRY(bf_fit_bias(statistics, &weight, work->env->parallel, work->err));
     const size_t channels = (size_t)weight.channels;
-    BF_ALLOC(&work->arena, r->biases[layer], channels + BF_SLACK / sizeof(float), work->err);
+    BF_ALLOC(&work->arena, r->biases[layer], channels + BF_SPARE_CHANNELS, work->err);
     memcpy(r->biases[layer], bf_qweight_bias(&weight, layer), channels * sizeof(float));
     return bf_binding_set_bias(&r->passes.quantized, &work->engine->program->steps[r->step],
                                r->biases[layer], &work->arena, work->err);
