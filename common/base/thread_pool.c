@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <sys/queue.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -45,13 +45,14 @@ struct bf_thread_pool {
     pthread_mutex_t mutex; /* guards the rest, and the offers */
     pthread_cond_t wanted;
     int cores;
-    atomic_int working; /* jobs, and helpers at a loop; also read between pieces */
+    atomic_int working; /* jobs, even waiting ones, and helpers at a loop; read between pieces */
+    STAILQ_HEAD(, bf_pool_job) jobs; /* that wait */
     /* Oldest first. Each busy core has some, so adding or removing one must not walk them. */
     TAILQ_HEAD(, offer) offers;
-    atomic_uint offered; /* how many there have been */
+    atomic_uint offered; /* how many of either there have been */
     bool closing;
-    int helper_count, resting, watching;
-    pthread_t helpers[];
+    int thread_count, resting, watching;
+    pthread_t threads[];
 };
 
 bf_status bf_thread_pool_create(int cores, bf_thread_pool **out, bf_error *err)
@@ -60,6 +61,7 @@ bf_status bf_thread_pool_create(int cores, bf_thread_pool **out, bf_error *err)
         return BF_NO_MEMORY(err);
     **out = (bf_thread_pool){
         .mutex = PTHREAD_MUTEX_INITIALIZER, .wanted = PTHREAD_COND_INITIALIZER, .cores = cores};
+    STAILQ_INIT(&(*out)->jobs);
     TAILQ_INIT(&(*out)->offers);
     return BF_OK;
 }
@@ -72,8 +74,8 @@ void bf_thread_pool_free(bf_thread_pool *pool)
     pool->closing = true;
     pthread_cond_broadcast(&pool->wanted);
     pthread_mutex_unlock(&pool->mutex);
-    for (int i = 0; i < pool->helper_count; i++)
-        pthread_join(pool->helpers[i], NULL);
+    for (int i = 0; i < pool->thread_count; i++)
+        pthread_join(pool->threads[i], NULL);
     free(pool);
 }
 
@@ -99,18 +101,44 @@ static offer *find_work(const bf_thread_pool *pool)
     return pool->working < pool->cores ? find_offer(pool, NULL) : NULL;
 }
 
-static void *help(void *argument);
+static void *serve(void *argument);
 
-/* Calls one helper, which calls the next. If no thread can start, the owners do without. */
-static void call_helper(bf_thread_pool *pool)
+static int add_thread(bf_thread_pool *pool)
 {
-    if (pool->watching > 0 || !find_work(pool))
+    const int cause = pthread_create(&pool->threads[pool->thread_count], NULL, serve, pool);
+    pool->thread_count += cause == 0;
+    return cause;
+}
+
+/* Calls one thread, which calls the next. If none can start, the loops' owners do without. */
+static void call_thread(bf_thread_pool *pool)
+{
+    if (pool->watching > 0 || (STAILQ_EMPTY(&pool->jobs) && !find_work(pool)))
         return;
     if (pool->resting > 0)
         pthread_cond_signal(&pool->wanted);
-    else if (pool->helper_count < pool->cores - 1 &&
-             pthread_create(&pool->helpers[pool->helper_count], NULL, help, pool) == 0)
-        pool->helper_count++;
+    else if (pool->thread_count < pool->cores - 1)
+        add_thread(pool);
+}
+
+bf_status bf_thread_pool_start(bf_thread_pool *pool, bf_error *err)
+{
+    int cause = 0;
+    while (cause == 0 && pool->thread_count < pool->cores)
+        cause = add_thread(pool);
+    return cause ? BF_FAIL(err, BF_FAILED, "cannot start %d threads: %s; lower --threads",
+                           pool->cores, strerror(cause))
+                 : BF_OK;
+}
+
+void bf_thread_pool_submit(bf_thread_pool *pool, bf_pool_job *job)
+{
+    pthread_mutex_lock(&pool->mutex);
+    STAILQ_INSERT_TAIL(&pool->jobs, job, links);
+    pool->offered++;
+    pool->working++;
+    call_thread(pool);
+    pthread_mutex_unlock(&pool->mutex);
 }
 
 static void run_piece(const bf_loop *loop, size_t first)
@@ -135,7 +163,7 @@ static void take_pieces(bf_thread_pool *pool, offer *o, bool helping)
     piece *const outer = this_piece;
     double seconds = 0, longest = 0, in_turns = 0;
     o->hands++;
-    call_helper(pool);
+    call_thread(pool);
     pthread_mutex_unlock(&pool->mutex);
     while (!helping || pool->working <= pool->cores) {
         size_t first = atomic_fetch_add(&o->started, o->loop->step);
@@ -178,14 +206,29 @@ static bool watch_for_offer(bf_thread_pool *pool)
     return pool->offered != seen;
 }
 
-static void *help(void *argument)
+/* Called, and returns, with the mutex held. */
+static void take_job(bf_thread_pool *pool)
+{
+    const bf_pool_job job = *STAILQ_FIRST(&pool->jobs);
+    STAILQ_REMOVE_HEAD(&pool->jobs, links);
+    call_thread(pool);
+    pool->working--; /* bf_parallel_begin counts it from here on */
+    pthread_mutex_unlock(&pool->mutex);
+    job.run(job.user);
+    pthread_mutex_lock(&pool->mutex);
+}
+
+static void *serve(void *argument)
 {
     bf_thread_pool *pool = argument;
     bool alert = false;
     pthread_mutex_lock(&pool->mutex);
     while (!pool->closing) {
         offer *o = find_work(pool);
-        if (o) {
+        if (!STAILQ_EMPTY(&pool->jobs)) {
+            take_job(pool);
+            alert = true;
+        } else if (o) {
             pool->working++;
             take_pieces(pool, o, true);
             pool->working--;
@@ -207,7 +250,7 @@ static void count_working(bf_thread_pool *pool, int change)
 {
     pthread_mutex_lock(&pool->mutex);
     pool->working += change;
-    call_helper(pool);
+    call_thread(pool);
     pthread_mutex_unlock(&pool->mutex);
 }
 

@@ -1,19 +1,35 @@
-/* Lends the cores that have no job to the loops of the jobs that are running. */
+/* Runs jobs, and lends the cores that have none to the loops of those that are running. */
 #ifndef BF_THREAD_POOL_H
 #define BF_THREAD_POOL_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/queue.h>
 
 #include "common/base/error.h"
 
 typedef struct bf_thread_pool bf_thread_pool;
 
-/* Helpers start when they are first wanted, and work only while fewer than `cores` threads do. The
- * caller owns *out, and frees it once every job has ended. */
+/* Its threads start when they are first wanted, and help only while fewer than `cores` threads
+ * work. The caller owns *out. Freeing it waits for its own jobs and drops those yet to start; a job
+ * on another thread must have ended. */
 bf_status bf_thread_pool_create(int cores, bf_thread_pool **out, bf_error *err);
 void bf_thread_pool_free(bf_thread_pool *pool);
+
+/* Starts a thread for each core, as bf_thread_pool_submit needs. */
+bf_status bf_thread_pool_start(bf_thread_pool *pool, bf_error *err);
+
+typedef struct bf_pool_job {
+    void (*run)(void *user);
+    void *user;
+    STAILQ_ENTRY(bf_pool_job) links;
+} bf_pool_job;
+
+/* The first thread that is idle, or that ends a piece of a loop, runs it. With threads of their
+ * own, jobs would outnumber the cores, and the system often leaves two on one while another idles.
+ * `job` must last until it has started. */
+void bf_thread_pool_submit(bf_thread_pool *pool, bf_pool_job *job);
 
 /* What a job took, in seconds, however much help it had. */
 typedef struct {

@@ -52,13 +52,11 @@ static bf_status run_job(bf_job_slot *slot, bf_buffer *result, bf_message *done,
     return BF_OK;
 }
 
-/* Called, and returns, with the mutex held. */
-static void work(bf_job_slot *slot)
+static void work(void *user)
 {
+    bf_job_slot *slot = user;
     bf_client *client = slot->client;
     bf_message done = {.type = BF_MESSAGE_DONE, .ticket = slot->ticket};
-    pthread_mutex_unlock(&client->mutex);
-
     bf_buffer result = {0};
     bf_error error = {""};
     slot->parallel = bf_parallel_begin(client->pool);
@@ -82,29 +80,14 @@ static void work(bf_job_slot *slot)
     slot->ticket = 0;
     client->busy--;
     bf_slots_post(client, &done);
-    bf_buffer_clear(&result);
-}
-
-static void *serve(void *argument)
-{
-    bf_job_slot *slot = argument;
-    bf_client *client = slot->client;
-    pthread_mutex_lock(&client->mutex);
-    while (!client->closing) {
-        if (slot->ticket)
-            work(slot);
-        else
-            pthread_cond_wait(&slot->assigned, &client->mutex);
-    }
     pthread_mutex_unlock(&client->mutex);
-    return NULL;
+    bf_buffer_clear(&result);
 }
 
 static bf_status start_slot(bf_client *client, bf_job_slot *slot, bf_error *err)
 {
-    *slot = (bf_job_slot){.client = client,
-                          .assigned = PTHREAD_COND_INITIALIZER,
-                          .transferring = PTHREAD_MUTEX_INITIALIZER};
+    *slot = (bf_job_slot){
+        .client = client, .job = {work, slot}, .transferring = PTHREAD_MUTEX_INITIALIZER};
     bf_job_env env = {
         .kernels = client->options.kernels,
         .device = client->options.device,
@@ -116,13 +99,7 @@ static bf_status start_slot(bf_client *client, bf_job_slot *slot, bf_error *err)
         .parallel = &slot->parallel,
         .scratch_folder = client->options.scratch_folder,
     };
-    BF_TRY(bf_runner_create(&env, &slot->runner, err));
-    int cause = pthread_create(&slot->thread, NULL, serve, slot);
-    if (cause == 0)
-        return BF_OK;
-    bf_runner_free(slot->runner);
-    return BF_FAIL(err, BF_FAILED, "cannot start %d threads: %s; lower --threads",
-                   client->options.threads, strerror(cause));
+    return bf_runner_create(&env, &slot->runner, err);
 }
 
 bf_status bf_slots_start(bf_client *client, bf_error *err)
@@ -135,24 +112,21 @@ bf_status bf_slots_start(bf_client *client, bf_error *err)
         return BF_NO_MEMORY(err);
     for (; client->slot_count < client->options.threads; client->slot_count++)
         BF_TRY(start_slot(client, &client->slots[client->slot_count], err));
-    return BF_OK;
+    return bf_thread_pool_start(client->pool, err);
 }
 
 void bf_slots_stop(bf_client *client)
 {
     pthread_mutex_lock(&client->mutex);
-    client->closing = true;
     bf_slots_cancel_all(client);
     pthread_mutex_unlock(&client->mutex);
+    bf_thread_pool_free(client->pool);
     for (int i = 0; i < client->slot_count; i++) {
         bf_job_slot *slot = &client->slots[i];
-        pthread_cond_signal(&slot->assigned);
-        pthread_join(slot->thread, NULL);
         bf_runner_free(slot->runner);
         bf_buffer_clear(&slot->spec);
     }
     free(client->slots);
-    bf_thread_pool_free(client->pool);
     bf_memory_cache_free(client->memory);
 }
 
@@ -176,7 +150,7 @@ bool bf_slots_assign(bf_client *client, const bf_message *job)
     if (!slot->spec_is_blob)
         bf_buffer_append(&slot->spec, job->bytes.data, job->bytes.size);
     client->busy++;
-    pthread_cond_signal(&slot->assigned);
+    bf_thread_pool_submit(client->pool, &slot->job);
     return true;
 }
 

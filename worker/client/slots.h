@@ -1,4 +1,4 @@
-/* Inside the client: the threads that run jobs, and what they share with the connection's thread.
+/* Inside the client: the jobs that are running, and what they share with the connection's thread.
  */
 #ifndef BF_SLOTS_H
 #define BF_SLOTS_H
@@ -20,11 +20,11 @@ typedef struct {
     int64_t size, received;
 } bf_download;
 
-/* One thread. Its runner lasts from job to job, since it keeps what the next is likely to need. */
+/* Room for one job. Its runner lasts from job to job, since it keeps what the next is likely to
+ * need. */
 typedef struct {
     bf_client *client;
-    pthread_t thread;
-    pthread_cond_t assigned;
+    bf_pool_job job;
     bf_runner *runner;
     bf_parallel parallel;
     int64_t ticket; /* 0 while idle */
@@ -53,7 +53,6 @@ struct bf_client {
     bf_outbox outbox;
     int credit; /* how many more FETCH and PUT messages may be sent */
     int busy;
-    bool closing;
 };
 
 /* These two take the mutex themselves. Call bf_slots_stop even if starting failed. */
@@ -68,7 +67,7 @@ bf_blobs bf_transfer_blobs(bf_job_slot *slot);
 /* The slot with that ticket, an idle one for 0, or NULL. */
 bf_job_slot *bf_slots_find(bf_client *client, int64_t ticket);
 
-/* False if no thread is idle or the ticket is in use. */
+/* False if no slot is idle or the ticket is in use. */
 bool bf_slots_assign(bf_client *client, const bf_message *job);
 void bf_slots_cancel(bf_job_slot *slot);
 void bf_slots_cancel_all(bf_client *client);

@@ -193,8 +193,45 @@ START_TEST(loops_nest_to_any_depth)
 }
 END_TEST
 
+typedef struct {
+    bf_pool_job job;
+    meeting *meeting;
+    size_t pieces;
+    atomic_int *ended;
+} attendance;
+
+static void attend(void *user)
+{
+    const attendance *a = user;
+    bf_parallel parallel = bf_parallel_begin(pool);
+    bf_parallel_for(&parallel, &(bf_loop){a->pieces, 1, dear, meet, a->meeting});
+    bf_parallel_end(&parallel);
+    ++*a->ended;
+}
+
+/* One job with a long loop, a job for each core, and more jobs than cores. */
+START_TEST(submitted_jobs_and_their_loops_use_every_core_and_no_more)
+{
+    const int count = (int[]){1, CORES, 3 * CORES}[_i];
+    attendance all[3 * CORES];
+    ASSERT_OK(bf_thread_pool_start(pool, ERR));
+    for (int round = 0; round < ROUNDS; round++) {
+        meeting m = {.expected = CORES};
+        atomic_int ended = 0;
+        for (int i = 0; i < count; i++) {
+            all[i] = (attendance){{attend, &all[i]}, &m, count == 1 ? 2 * CORES : 1, &ended};
+            bf_thread_pool_submit(pool, &all[i].job);
+        }
+        while (ended < count)
+            sched_yield();
+        ck_assert(!m.crowded);
+    }
+}
+END_TEST
+
 BF_SUITE(thread_pool)
 {
+    tcase_add_loop_test(tests, submitted_jobs_and_their_loops_use_every_core_and_no_more, 0, 3);
     tcase_add_loop_test(tests, threads_that_wait_help_with_inner_loops, 0, 2);
     tcase_add_test(tests, loops_nest_to_any_depth);
     tcase_add_checked_fixture(tests, set_up, tear_down);
