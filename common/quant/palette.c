@@ -26,7 +26,8 @@ static bool encode_run(finder *restrict f, uint32_t *restrict colours,
     for (size_t i = 0; i < count; i++) {
         uint32_t colour;
         memcpy(&colour, values + i * sizeof colour, sizeof colour);
-        uint32_t slot = colour * 0x9e3779b1 >> (32 - SLOT_BITS);
+        /* One multiplication alone would cluster colours that are evenly spaced. */
+        uint32_t slot = (colour ^ colour >> 15) * 0x9e3779b1 >> (32 - SLOT_BITS);
         while ((uint32_t)f->slots[slot] != colour && f->slots[slot])
             slot = (slot + 1) % SLOTS;
         if (!f->slots[slot]) {
