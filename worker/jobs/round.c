@@ -312,6 +312,28 @@ static bf_status round_sites(rounding *r)
     return round_requests(r);
 }
 
+/* A covariance that its factor replaces is freed, so that its pages can take the stored copy. */
+static bf_status summarise(const rounding *r, int site, bf_survey_contents contents, bf_arena *sums,
+                           bf_statistics *out)
+{
+    bf_work *work = r->work;
+    for (int i = 0; i < work->engine->program->step_count; i++)
+        if (r->moments[i])
+            BF_TRY(finish_step(r, i, sums, out));
+    bf_fit fit = fit_of(work, site);
+    fit.use_count = 1;
+    fit.uses = out;
+    if (contents.factor)
+        BF_TRY(bf_fit_factor(&fit, &work->arena, work->err));
+    if (out->factor.matrix && !contents.covariance) {
+        if (!(out->mean = bf_arena_copy(&work->arena, out->mean, out->depth * sizeof *out->mean)))
+            return BF_NO_MEMORY(work->err);
+        out->covariance = NULL;
+        bf_arena_clear(sums);
+    }
+    return bf_work_poll(work);
+}
+
 static bf_status survey_site(rounding *r)
 {
     bf_work *work = r->work;
@@ -322,17 +344,13 @@ static bf_status survey_site(rounding *r)
     BF_TRY(watch(r, site));
     BF_TRY(gather(r));
     bf_statistics statistics = {0};
-    for (int i = 0; i < work->engine->program->step_count; i++)
-        if (r->moments[i])
-            BF_TRY(finish_step(r, i, &work->arena, &statistics));
-    bf_fit fit = fit_of(work, site);
-    fit.use_count = 1;
-    fit.uses = &statistics;
-    if (contents.factor)
-        BF_TRY(bf_fit_factor(&fit, &work->arena, work->err));
-    BF_TRY(bf_work_poll(work));
-    return bf_survey_save(&statistics, contents, &work->env->blobs, &work->arena, work->result,
-                          work->err);
+    bf_arena sums = {0};
+    bf_status status = summarise(r, site, contents, &sums, &statistics);
+    if (status == BF_OK)
+        status = bf_survey_save(&statistics, contents, &work->env->blobs, &work->arena,
+                                work->result, work->err);
+    bf_arena_clear(&sums);
+    return status;
 }
 
 static bf_status run(bf_work *work, bf_status (*task)(rounding *r))
