@@ -6,6 +6,7 @@
 #include "worker/jobs/job.h"
 
 #define SECTION "sharing"
+#define SEQUEL "sequel"
 enum { VERSION = 2 };
 
 /* What a step of the coordinator's work ends with, unless that is a sequel's number. */
@@ -64,30 +65,25 @@ void bf_recording_foreseen(bf_recording *recording, const bf_queue *queue)
     end_step(recording, queue->need == BF_GUESSED ? GUESSED : SURE, queue->keys, queue->count);
 }
 
-static bf_status set_stretch(const bf_recording *recording, const char *kind, int number,
-                             bf_span steps, bf_error *err)
-{
-    char key[32];
-    snprintf(key, sizeof key, "%s %d", kind, number);
-    return bf_store_set(recording->store, SECTION, key, steps, err);
-}
-
 bf_status bf_recording_awaited(bf_recording *recording, const bf_hash *keys, size_t count,
                                int *number, bf_error *err)
 {
     *number = recording->sequel_count++;
     end_step(recording, *number, keys, count);
-    /* Should it never run, an earlier search's sequel of that number must not pass for it. */
-    return set_stretch(recording, "sequel", *number, (bf_span){0}, err);
+    /* Should one never run, an earlier search's sequel of that number must not pass for it. */
+    return *number == 0 ? bf_store_forget(recording->store, SECTION, SEQUEL, err) : BF_OK;
 }
 
 static bf_status end_stretch(bf_recording *recording, const char *kind, int number, double *seconds,
                              bf_error *err)
 {
+    char key[32];
+    snprintf(key, sizeof key, "%s %d", kind, number);
     end_step(recording, NOTHING, &(bf_hash){0}, 0);
     bf_status status = bf_buffer_check(&recording->steps, err);
     if (status == BF_OK)
-        status = set_stretch(recording, kind, number, bf_buffer_span(&recording->steps), err);
+        status =
+            bf_store_set(recording->store, SECTION, key, bf_buffer_span(&recording->steps), err);
     bf_buffer_truncate(&recording->steps, 0);
     *seconds = recording->seconds;
     recording->seconds = 0;
@@ -110,5 +106,5 @@ bf_status bf_recording_batch(bf_recording *recording, const char *stage, const b
 
 bf_status bf_recording_sequel(bf_recording *recording, int number, bf_error *err)
 {
-    return end_stretch(recording, "sequel", number, &(double){0}, err);
+    return end_stretch(recording, SEQUEL, number, &(double){0}, err);
 }

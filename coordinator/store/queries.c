@@ -19,6 +19,7 @@ static const char *const SQL[BF_SQL_COUNT] = {
     [BF_SQL_GET_UNCHECKED_RECORD] = "SELECT value, 1 FROM records WHERE section = ? AND key = ?",
     [BF_SQL_SET_RECORD] =
         "INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3, checksum(?1, ?2, ?3))",
+    [BF_SQL_FORGET_RECORDS] = "DELETE FROM records WHERE section = ? AND instr(key, ?) = 1",
     [BF_SQL_LIST_RECORDS] = "SELECT key FROM records WHERE section = ? ORDER BY key",
     [BF_SQL_NEXT_RECORD] = "SELECT value, checksum IS checksum(section, key, value) FROM records",
     [BF_SQL_HAS_RESULT] = "SELECT 1 FROM results WHERE job = ?",

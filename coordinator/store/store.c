@@ -132,6 +132,13 @@ bf_status bf_store_get(bf_store *store, const char *section, const char *key, bf
                            look_up(store, query_by_name(store, id, section, key), out, found, err));
 }
 
+bf_status bf_store_forget(bf_store *store, const char *section, const char *prefix, bf_error *err)
+{
+    bf_store_lock(store);
+    sqlite3_stmt *query = query_by_name(store, BF_SQL_FORGET_RECORDS, section, prefix);
+    return bf_store_unlock(store, bf_query_run(store, query, NULL, err));
+}
+
 static bf_status list_keys(bf_store *store, sqlite3_stmt *query, bf_arena *arena,
                            const char ***keys, int *count, bf_error *err)
 {

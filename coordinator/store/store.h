@@ -74,6 +74,9 @@ typedef struct {
 bf_status bf_store_set_all(bf_store *store, const char *section, const bf_store_record *records,
                            size_t count, bf_error *err);
 
+/* Deletes a section's records whose keys begin with `prefix`. */
+bf_status bf_store_forget(bf_store *store, const char *section, const char *prefix, bf_error *err);
+
 /* A section's keys in ascending order, allocated in `arena`. */
 bf_status bf_store_keys(bf_store *store, const char *section, bf_arena *arena, const char ***keys,
                         int *count, bf_error *err);

@@ -82,7 +82,7 @@ START_TEST(blobs_survive_a_move_and_scratch_does_not)
 }
 END_TEST
 
-START_TEST(records_are_replaced_and_listed_in_order)
+START_TEST(records_are_replaced_listed_in_order_and_forgotten)
 {
     bf_store *store = open_store("run", BF_STORE_SEARCH);
     ASSERT_OK(bf_store_set(store, "section", "key", (bf_span){0}, ERR));
@@ -96,6 +96,14 @@ START_TEST(records_are_replaced_and_listed_in_order)
     int count;
     ASSERT_OK(bf_store_keys(store, "section", &arena, &keys, &count, ERR));
     ck_assert(count == 2 && !strcmp(keys[0], "a") && !strcmp(keys[1], "key"));
+
+    ASSERT_OK(bf_store_set(store, "section", "bake", VALUE, ERR));
+    ASSERT_OK(bf_store_set(store, "other", "key", VALUE, ERR));
+    ASSERT_OK(bf_store_forget(store, "section", "ke", ERR));
+    ASSERT_OK(bf_store_keys(store, "section", &arena, &keys, &count, ERR));
+    ck_assert(count == 2 && !strcmp(keys[0], "a") && !strcmp(keys[1], "bake"));
+    ASSERT_OK(bf_store_keys(store, "other", &arena, &keys, &count, ERR));
+    ck_assert_int_eq(count, 2);
     bf_arena_clear(&arena);
     bf_store_close(store);
 }
@@ -264,7 +272,7 @@ BF_SUITE(store)
 {
     tcase_add_checked_fixture(tests, enter_folder, leave_folder);
     tcase_add_loop_test(tests, blobs_survive_a_move_and_scratch_does_not, 0, BF_COUNT(SIZES));
-    tcase_add_test(tests, records_are_replaced_and_listed_in_order);
+    tcase_add_test(tests, records_are_replaced_listed_in_order_and_forgotten);
     tcase_add_test(tests, a_search_admits_readers_but_no_second_search);
     tcase_add_loop_test(tests, a_killed_search_leaves_its_work_and_no_lock, 0, 2);
     tcase_add_loop_test(tests, foreign_folders_and_newer_runs_are_refused_untouched, 0, 2);
