@@ -90,41 +90,57 @@ static void finish_cross(void *user, size_t first, size_t end)
 }
 
 typedef struct {
-    bf_moments *into;
-    const bf_moments *from;
+    bf_moments *const *parts;
+    size_t count;
 } merging;
+
+/* `from->partial` is how far its targets' origin lies from that of `m`. */
+static void merge_row(const bf_moments *m, const bf_moments *from, size_t i)
+{
+    const size_t depth = m->options.im2col->depth, columns = m->options.im2col->columns;
+    for (size_t at = i * m->gram_pitch, j = 0; m->gram && j <= i % depth; j++)
+        ((int32_t *)m->gram)[at + j] += ((const int32_t *)from->gram)[at + j];
+    for (size_t at = i * m->cross_pitch, j = 0; m->cross && j < columns; j++)
+        m->cross[at + j] +=
+            from->cross[at + j] + (float)from->x_sums[i] * from->partial[i / depth * columns + j];
+    m->x_sums[i] += from->x_sums[i];
+}
 
 static void merge_rows(void *user, size_t first, size_t end)
 {
-    const bf_moments *m = ((const merging *)user)->into, *from = ((const merging *)user)->from;
-    const size_t depth = m->options.im2col->depth, columns = m->options.im2col->columns;
-    for (size_t i = first; i < end; i++) {
-        for (size_t at = i * m->gram_pitch, j = 0; m->gram && j <= i % depth; j++)
-            ((int32_t *)m->gram)[at + j] += ((const int32_t *)from->gram)[at + j];
-        for (size_t at = i * m->cross_pitch, j = 0; m->cross && j < columns; j++)
-            m->cross[at + j] +=
-                from->cross[at + j] + (float)from->x_sums[i] * m->partial[i / depth * columns + j];
-        m->x_sums[i] += from->x_sums[i];
-    }
+    const merging *all = user;
+    for (size_t i = first; i < end; i++)
+        for (size_t part = 1; part < all->count; part++)
+            merge_row(all->parts[0], all->parts[part], i);
 }
 
-void bf_moments_merge(bf_moments *m, bf_moments *from)
+static void merge_totals(bf_moments *m, bf_moments *from)
 {
-    bf_moments_close(m);
     bf_moments_close(from);
     if (m->y && m->count == 0)
         memcpy(m->y_origin, from->y_origin, m->channels * sizeof *m->y_origin);
     for (size_t c = 0; m->y && c < m->channels; c++) {
-        m->partial[c] = from->y_origin[c] - m->y_origin[c];
-        m->y_sums[c] += from->y_sums[c] + from->weight * m->partial[c];
+        from->partial[c] = from->y_origin[c] - m->y_origin[c];
+        m->y_sums[c] += from->y_sums[c] + from->weight * from->partial[c];
     }
-    double cost = m->gram ? BF_ELEMENT_COST * (double)(m->width * m->span) / 2 : 0;
-    bf_parallel_for(m->options.parallel,
-                    &(bf_loop){m->width, FINISHED_ROWS, cost, merge_rows, &(merging){m, from}});
     if (m->lags)
         bf_lags_merge(m->lags, from->lags);
     m->count += from->count;
     m->weight += from->weight;
+}
+
+void bf_moments_merge(bf_moments *const *parts, size_t count)
+{
+    bf_moments *m = parts[0];
+    if (count < 2)
+        return;
+    bf_moments_close(m);
+    for (size_t i = 1; i < count; i++)
+        merge_totals(m, parts[i]);
+    const size_t sums = m->gram ? (count - 1) * m->width * m->span / 2 : 0;
+    bf_parallel_for(m->options.parallel,
+                    &(bf_loop){m->width, FINISHED_ROWS, BF_ELEMENT_COST * (double)sums, merge_rows,
+                               &(merging){parts, count}});
 }
 
 bf_status bf_moments_finish(bf_moments *m, bf_arena *arena, bf_statistics *out, bf_error *err)

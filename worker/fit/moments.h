@@ -46,7 +46,8 @@ void bf_moments_add(bf_moments *moments, const void *padded, const float *target
 /* Ends the adding, as the next two would. */
 void bf_moments_close(bf_moments *moments);
 
-void bf_moments_merge(bf_moments *into, bf_moments *part);
+/* Adds the others to the first, in order. */
+void bf_moments_merge(bf_moments *const *parts, size_t count);
 
 /* Whatever it allocates is in `arena`. */
 bf_status bf_moments_finish(bf_moments *moments, bf_arena *arena, bf_statistics *out,

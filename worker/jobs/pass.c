@@ -211,8 +211,7 @@ static bf_status run(pass *p, bf_arena *arena, bf_statistics *out)
         bf_playback_seek(&p->all->targets, step->index, targets);
     const size_t run_bytes = targets * sizeof(float) / (size_t)BF_MAX(work->subject.runs, 1);
     BF_TRY(bf_stash_each(p->all->stash, run_bytes, visit, p, work->err));
-    for (size_t i = 1; i < p->part_count; i++)
-        bf_moments_merge(p->parts[0], p->parts[i]);
+    bf_moments_merge(p->parts, p->part_count);
     return bf_moments_finish(p->parts[0], arena, out, work->err);
 }
 

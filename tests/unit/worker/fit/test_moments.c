@@ -123,8 +123,7 @@ static bf_statistics gather(const bf_moments_options *options, const bf_rounding
         bf_moments_seek(part, (size_t)first);
         feed(options->im2col, BF_MIN(runs - first, BLOCK), grid, options->codes, &random, part);
     }
-    for (int i = 1; i < part_count; i++)
-        bf_moments_merge(parts[0], parts[i]);
+    bf_moments_merge(parts, (size_t)part_count);
     ASSERT_OK(bf_moments_finish(parts[0], &arena, &found, ERR));
     for (int i = 0; i < part_count; i++)
         bf_moments_free(parts[i]);
