@@ -235,8 +235,8 @@ static bf_status try_strength(equalising *e, int strength, double *error)
 static bf_status judge(equalising *e, verdict *out)
 {
     double before, errors[BF_STRENGTH_COUNT] = {INFINITY, INFINITY, INFINITY};
+    BF_TRY(try_strength(e, 0, &errors[0])); /* first, since a scout may be at the other */
     BF_TRY(try_strength(e, BF_NONE, &before));
-    BF_TRY(try_strength(e, 0, &errors[0]));
     if (errors[0] < before)
         BF_TRY(try_strength(e, 2, &errors[2]));
     if (errors[2] * as_good < errors[0] && errors[2] < before * clear_gain)

@@ -142,13 +142,17 @@ static bf_status store_portion(bf_searching *s, const portion *p, size_t done, s
     return BF_OK;
 }
 
-static bf_status store_portions(bf_searching *s, const portion *portions, size_t count)
+static bf_status store_portions(bf_searching *s, const portion *portions, size_t count,
+                                bf_search_stage *after_first)
 {
     size_t total = 0, done = 0;
     for (size_t i = 0; i < count; i++)
         total += portions[i].count;
-    for (const portion *p = portions; p < portions + count; done += p++->count)
+    for (const portion *p = portions; p < portions + count; done += p++->count) {
         BF_TRY(store_portion(s, p, done, total));
+        if (p == portions)
+            BF_TRY(after_first(s));
+    }
     bf_log_progress(s->in->log, "reading samples", total, total);
     return BF_OK;
 }
@@ -169,7 +173,7 @@ static bf_status shuffled(bf_searching *s, size_t count, size_t wanted, size_t *
     return BF_OK;
 }
 
-bf_status bf_samples_split(bf_searching *s)
+bf_status bf_samples_split(bf_searching *s, bf_search_stage *with_fitting)
 {
     bf_data *data = s->in->data, *apart = s->in->validation;
     size_t count = bf_data_count(data), *order;
@@ -199,10 +203,10 @@ bf_status bf_samples_split(bf_searching *s)
     if (fitted + checked < left)
         bf_log_say(s->in->log, BF_LOG_NOTE, "searching on %zu of the %zu samples not held out",
                    fitted + checked, left);
-    const portion portions[] = {{data, order + held, checked, &s->checking},
-                                {data, order + held + checked, fitted, &s->fitting},
+    const portion portions[] = {{data, order + held + checked, fitted, &s->fitting},
+                                {data, order + held, checked, &s->checking},
                                 validation};
-    BF_TRY(store_portions(s, portions, BF_COUNT(portions)));
+    BF_TRY(store_portions(s, portions, BF_COUNT(portions), with_fitting));
     bf_data_forget(data);
     return BF_OK;
 }

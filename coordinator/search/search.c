@@ -7,7 +7,8 @@
 #include "coordinator/search/state.h"
 #include "worker/jobs/tally.h"
 
-enum { FIRST_HEAT = 32 };
+/* A few more samples are not worth a second heat, for which every core would wait. */
+enum { FIRST_HEAT = 32, LONGEST_HEAT = 36 };
 
 /* After the first heat, a candidate is out if a cheaper one has this much less error. */
 static const double clear_margin = 1.2;
@@ -47,6 +48,15 @@ bf_status bf_search_take_net(bf_searching *s, const bf_net *net)
     return BF_OK;
 }
 
+/* Many models are left as they are, so idle cores need not wait for equalisation's verdict. The
+ * covariances come first, since the longest chain of jobs leads through them. */
+static bf_status scout_ahead(bf_searching *s)
+{
+    static bf_search_stage *const stages[] = {bf_search_survey, bf_search_calibrate,
+                                              bf_search_round, NULL};
+    return bf_search_hurries(s) ? bf_scout_send(s, NULL, NULL, stages) : BF_OK;
+}
+
 static bf_status start(bf_searching *s)
 {
     if (s->net->target_count == 0)
@@ -54,8 +64,8 @@ static bf_status start(bf_searching *s)
                        "the model has no float output to measure error on; export it with its "
                        "scores as an output");
     BF_TRY(bf_search_take_net(s, s->net));
-    BF_TRY(bf_samples_split(s));
     BF_TRY(bf_search_store_net(s));
+    BF_TRY(bf_samples_split(s, scout_ahead));
     s->guide = bf_search_guide(s);
     bf_data_remark(s->in->data);
     s->outlook = (bf_outlook){.log = s->in->log, .deadline = s->options->deadline};
@@ -90,7 +100,9 @@ static bf_status score_float_model(bf_searching *s, double *top1)
 
 static bf_status race(bf_searching *s, bf_candidates *field, bool *done)
 {
-    bf_samples heat = bf_samples_head(&s->checking, FIRST_HEAT);
+    bf_samples heat = bf_samples_count(&s->checking) <= LONGEST_HEAT
+                          ? s->checking
+                          : bf_samples_head(&s->checking, FIRST_HEAT);
     bf_samples rest = bf_samples_slice(&s->checking, heat.shard_count, s->checking.shard_count);
     BF_TRY(bf_candidates_measure(s, "measuring plans", field, &heat, s->guide, 0.15, done));
     if (!*done)
@@ -219,15 +231,6 @@ static bf_status foresee_traces(bf_searching *s)
     return bf_search_foresee_rounding(s);
 }
 
-/* Many models are left as they are, so idle cores need not wait for equalisation's verdict. */
-static bf_status scout_ahead(bf_searching *s)
-{
-    static bf_search_stage *const surveying[] = {bf_search_survey, NULL};
-    static bf_search_stage *const rounding[] = {bf_search_calibrate, bf_search_round, NULL};
-    BF_TRY(bf_scout_send(s, NULL, NULL, surveying));
-    return bf_scout_send(s, NULL, NULL, rounding);
-}
-
 /* For the many workers that would only wait while the coordinator solves for plans. */
 static bf_status foresee_for_refit(bf_searching *s)
 {
@@ -240,8 +243,6 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     bf_candidates field = {0}, chosen = {0};
     bool raced;
     BF_TRY(start(s));
-    if (bf_search_hurries(s))
-        BF_TRY(scout_ahead(s));
     BF_TRY(score_float_model(s, &out->float_top1));
     BF_TRY(bf_search_equalise(s));
     if (bf_search_looks_ahead(s))

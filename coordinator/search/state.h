@@ -74,6 +74,8 @@ typedef struct {
     bool cut_short;  /* by the time limit */
 } bf_searching;
 
+typedef bf_status bf_search_stage(bf_searching *s);
+
 static inline const bf_graph *bf_search_portable(const bf_searching *s)
 {
     return s->equalised.portable ? s->equalised.portable : s->in->portable;
@@ -88,8 +90,8 @@ static inline bool bf_search_limits_stored_size(const bf_searching *s)
 bf_status bf_search_take_net(bf_searching *s, const bf_net *net);
 bf_status bf_search_store_net(bf_searching *s);
 
-/* samples.c */
-bf_status bf_samples_split(bf_searching *s);
+/* samples.c: calls `with_fitting` once those samples are stored, and before it reads the others. */
+bf_status bf_samples_split(bf_searching *s, bf_search_stage *with_fitting);
 bf_hash bf_samples_yardstick(const bf_searching *s);
 size_t bf_samples_count(const bf_samples *samples);
 bf_samples bf_samples_slice(const bf_samples *samples, int first_shard, int end_shard);
@@ -160,7 +162,6 @@ bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share, bf_col
 /* scouts.c: a scout is a silent copy of the search, with an arena of its own. It first takes the
  * net, so as to share nothing that it changes: as it is, or through `set_up` unless that is NULL.
  * Its stages end with NULL, and each must bear being started again. */
-typedef bf_status bf_search_stage(bf_searching *s);
 typedef bf_status bf_scout_set_up(const void *user, const bf_net *net, bf_searching *scout);
 bf_status bf_scout_send(bf_searching *s, bf_scout_set_up *set_up, const void *user,
                         bf_search_stage *const *stages);
