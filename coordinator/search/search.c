@@ -15,7 +15,7 @@ static const double clear_margin = 1.2;
 
 static bf_blobs shared_blobs(const bf_searching *s)
 {
-    bf_blobs blobs = bf_store_blobs(s->in->store);
+    bf_blobs blobs = (s->on_trial ? bf_store_passing_blobs : bf_store_blobs)(s->in->store);
     blobs.parallel = s->in->cores;
     return blobs;
 }

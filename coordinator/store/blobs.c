@@ -263,3 +263,16 @@ bf_status bf_store_put_scratch(bf_store *store, bf_span bytes, bf_hash *hash, bf
     bf_store_lock(store);
     return bf_store_unlock(store, add_scratch(store, bytes, hash, err));
 }
+
+static bf_status put_passing(void *self, bf_span bytes, bf_hash *hash, bf_error *err)
+{
+    return bytes.size < BF_MAPPED_BYTES ? bf_store_put_scratch(self, bytes, hash, err)
+                                        : put_blob(self, bytes, hash, err);
+}
+
+bf_blobs bf_store_passing_blobs(bf_store *store)
+{
+    bf_blobs blobs = bf_store_blobs(store);
+    blobs.put = put_passing;
+    return blobs;
+}

@@ -37,6 +37,7 @@ static const char UPGRADE[] = "BEGIN;"
  */
 static const char WRITER_SETTINGS[] = "PRAGMA journal_mode = WAL;"
                                       "PRAGMA synchronous = NORMAL;"
+                                      "PRAGMA secure_delete = OFF;"
                                       "PRAGMA wal_autocheckpoint = 8192;"
                                       "PRAGMA journal_size_limit = 67108864;";
 

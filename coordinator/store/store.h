@@ -43,6 +43,10 @@ bf_status bf_store_read(bf_store *store, const bf_hash *hash, int64_t offset, si
 /* Keeps a blob on disk only while the store is open: samples, which the next search reads anew. */
 bf_status bf_store_put_scratch(bf_store *store, bf_span bytes, bf_hash *hash, bf_error *err);
 
+/* Blobs that no record will name. Those too small to be mapped are put as scratch, which spares the
+ * database their writing and deleting. */
+bf_blobs bf_store_passing_blobs(bf_store *store);
+
 /* Deletes them in the background, by the time that the store is closed. */
 void bf_store_drop_interim(bf_store *store);
 
