@@ -145,8 +145,6 @@ bf_status bf_search_refit(bf_searching *s, bf_candidates *chosen)
         if (!trace->complete)
             return BF_OK;
     }
-    if (bf_search_looks_ahead(s) && !bf_search_hurries(s))
-        BF_TRY(bf_search_foresee_baselines(s));
     BF_TRY(refit_round(s, trace, chosen, false));
     int failed = 0;
     for (int i = 0; i < chosen->count; i++)

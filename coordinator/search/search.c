@@ -258,7 +258,7 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     BF_TRY(bf_search_limit_accumulators(s));
     BF_TRY(bf_search_size_formats(s));
     BF_TRY(bf_search_check_space(s->net, &s->space, &s->options->budgets, s->err));
-    if (s->options->no_refit && bf_search_looks_ahead(s))
+    if (bf_search_looks_ahead(s) && (s->options->no_refit || !bf_search_hurries(s)))
         BF_TRY(bf_search_foresee_baselines(s));
     s->outlook.phase = BF_PHASE_SENSITIVITIES;
     BF_TRY(bf_search_weigh_sites(s));
