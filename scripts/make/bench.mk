@@ -13,16 +13,18 @@ endif
 
 # The large downloads are left out where no chosen row needs them.
 rows_want = $(if $(ROWS),$(filter $(1),$(ROWS)),all)
-BENCH_MODELS = $(addprefix $(MODELS)/,resnet18_torchscript.onnx minilm.onnx minilm_calib.npz)
-BENCH_MISSING = $(filter-out $(wildcard $(BENCH_MODELS)),$(BENCH_MODELS))
-BENCH_FETCH = $(and $(call rows_want,resnet18% minilm memory),$(BENCH_MISSING),models)
+# $(call fetch_for,ROWS,FILES) makes those of the files that `MODELS` lacks.
+missing_models = $(filter-out $(notdir $(wildcard $(MODELS)/*)),$(1))
+fetch_for = $(if $(and $(call rows_want,$(1)),$(call missing_models,$(2))), \
+	$(MAKE) --no-print-directory models PREFIXES='$(basename $(call missing_models,$(2)))')
+RESNET18 = resnet18_torchscript.onnx
 BENCH_MCT = $(if $(call rows_want,one-point default %bit bops% gradient plot),$(MCT_INSTALLED))
 BENCH_ARGUMENTS = --build $(BUILD) --corpus $(CORPUS) --models $(MODELS) \
 	--mct-python $(MCT_PYTHON) --rows '$(ROWS)' $(BENCH_OPTIONS)
 
 bench-inputs: all $(VENV) $(BENCH_MCT)
 	@$(SETUP) bench
-	@$(if $(BENCH_FETCH),$(MAKE) --no-print-directory $(BENCH_FETCH))
+	+@$(call fetch_for,resnet18% minilm memory,$(RESNET18) minilm.onnx minilm_calib.npz)
 
 bench: bench-inputs $(BUILD)/bench-engine
 	$(PYTHON) scripts/bench/speed.py $(BENCH_ARGUMENTS) --repeats $(REPEATS)

@@ -11,11 +11,10 @@ $(BUILD)/worker/device/device.o: $(BUILD)/generated/device_kernels.inc
 # for --device, and ROWS='a b' picks some rows; docs/benchmarks.md lists them.
 .PHONY: bench-device
 DEVICE ?= auto
-DEVICE_FETCH = $(and $(call rows_want,resnet18 memory),$(BENCH_MISSING),models)
 CUBLAS = $(if $(shell command -v nvcc),$(BUILD)/bench-cublas)
 bench-device: all $(BUILD)/bench-device $(CUBLAS) $(VENV)
 	@$(SETUP) bench
-	@$(if $(DEVICE_FETCH),$(MAKE) --no-print-directory $(DEVICE_FETCH))
+	+@$(call fetch_for,resnet18 memory,$(RESNET18))
 	$(PYTHON) scripts/bench/device.py $(BENCH_ARGUMENTS) --device $(DEVICE) --search='$(SEARCH)'
 
 $(BUILD)/bench-device: $(BUILD)/scripts/bench/device.o $(BUILD)/libworker.a $(BUILD)/libcommon.a

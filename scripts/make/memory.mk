@@ -2,14 +2,10 @@
 # ROWS='a b' picks some rows; docs/benchmarks.md lists them.
 .PHONY: bench-memory test-threads run-threads
 
-MEMORY_MODEL = $(MODELS)/distilbert.onnx
-MEMORY_FETCH = $(and $(call rows_want,inspect disk),$(if $(wildcard $(MEMORY_MODEL)),,models))
-THREADS_MODEL = $(MODELS)/resnet18_torchscript.onnx
-THREADS_FETCH = $(and $(call rows_want,threads),$(if $(wildcard $(THREADS_MODEL)),,models))
 bench-memory: all $(VENV)
 	@$(SETUP) bench
-	@$(if $(MEMORY_FETCH),$(MAKE) --no-print-directory $(MEMORY_FETCH) PREFIXES=distilbert)
-	@$(if $(THREADS_FETCH),$(MAKE) --no-print-directory $(THREADS_FETCH) PREFIXES=resnet18)
+	+@$(call fetch_for,inspect disk,distilbert.onnx)
+	+@$(call fetch_for,threads,$(RESNET18))
 	$(PYTHON) scripts/bench/memory.py $(BENCH_ARGUMENTS)
 
 # A search under ThreadSanitizer, with local threads and a remote worker's sharing their weights.
