@@ -87,7 +87,7 @@ static void work(void *user)
 static bf_status start_slot(bf_client *client, bf_job_slot *slot, bf_error *err)
 {
     *slot = (bf_job_slot){
-        .client = client, .job = {work, slot}, .transferring = PTHREAD_MUTEX_INITIALIZER};
+        .client = client, .job = {work, .user = slot}, .transferring = PTHREAD_MUTEX_INITIALIZER};
     bf_job_env env = {
         .kernels = client->options.kernels,
         .device = client->options.device,

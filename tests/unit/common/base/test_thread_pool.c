@@ -219,7 +219,8 @@ START_TEST(submitted_jobs_and_their_loops_use_every_core_and_no_more)
         meeting m = {.expected = CORES};
         atomic_int ended = 0;
         for (int i = 0; i < count; i++) {
-            all[i] = (attendance){{attend, &all[i]}, &m, count == 1 ? 2 * CORES : 1, &ended};
+            all[i] =
+                (attendance){{attend, .user = &all[i]}, &m, count == 1 ? 2 * CORES : 1, &ended};
             bf_thread_pool_submit(pool, &all[i].job);
         }
         while (ended < count)
