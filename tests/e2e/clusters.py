@@ -27,8 +27,9 @@ VERSION = 1
 CHUNK_BYTES = 1 << 18
 HELLO, DONE, FETCH, PUT, BYE, WELCOME, REFUSE, JOB = range(8)
 CANCEL, CHUNK, TAKEN, REJOIN, END, PING, STATUS, REPORT = range(8, 16)
-TRACE_JOB = 5  # the second byte of a spec
+CALIBRATE_JOB, ROUND_JOB, TRACE_JOB, PEAKS_JOB = 1, 2, 5, 7
 TRACE_STAGE = "tracing the layers' outputs"
+GUESSED_STAGES = {CALIBRATE_JOB: "calibrating", ROUND_JOB: "rounding weights"}
 
 
 class Problem:
@@ -232,6 +233,7 @@ class Relay:
         self.fronts = {}  # the socket that each worker takes for the coordinator
         self.backs = {}  # to the coordinator, for each of those and each of its connections
         self.probes = set()
+        self.net = None  # the search's own, as opposed to those of equalisation's trials
         self.worker = self.add("--threads", self.THREADS, *options)
 
     def add(self, *options):
@@ -276,10 +278,16 @@ class Relay:
                     yield from self.from_coordinator(ready)
 
     def stage_of(self, spec):
-        return TRACE_STAGE if spec[1] == TRACE_JOB else self.cluster.stage()[0]
+        """On over 8 threads, all of a stage's jobs may run as guesses before it begins."""
+        _, kind, _, net, *_ = scalars(spec)
+        if kind == PEAKS_JOB:
+            self.net = net
+        if kind in GUESSED_STAGES and net == self.net:
+            return GUESSED_STAGES[kind]
+        return TRACE_STAGE if kind == TRACE_JOB else self.cluster.stage()[0]
 
     def stages(self, search):
-        """Yields each stage's name while it cannot end, so the trace's when it runs ahead."""
+        """Yields each stage's name while it cannot end, even if its jobs run ahead."""
         seen = set()
         for message, forward in self.messages(search):
             if message[0] == JOB and (stage := self.stage_of(message[-1])) not in seen:
