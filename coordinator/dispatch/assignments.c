@@ -1,7 +1,7 @@
 /* Jobs going out to the workers' threads, and coming back finished, failed or lost. */
 #include "coordinator/dispatch/hub.h"
 
-enum { MISSED_PINGS = 4, SPARE_THREADS = 8 };
+enum { MISSED_PINGS = 4, SPARE_THREADS = 8, MUCH_SHORTER = 4 };
 
 static void fail_queue(bf_hub *hub, const bf_task *task, bf_status status, const bf_error *error)
 {
@@ -110,6 +110,19 @@ static void shield_stragglers(bf_hub *hub)
         peer->shielded &= any_clear;
 }
 
+/* Foreseen jobs that are much shorter than the batch's will soon be gone, and counting them would
+ * crowd the long ones onto the other workers. */
+static int load_for(const bf_queue *queue, const bf_peer *peer)
+{
+    const double least = queue->work_left / (double)(queue->count - queue->done) / MUCH_SHORTER;
+    int load = peer->busy;
+    for (int i = 0; queue->need == BF_ASKED && i < peer->threads; i++) {
+        const bf_task *task = peer->assignments[i].task;
+        load -= task && task->queue != queue && task->job->work < least;
+    }
+    return load;
+}
+
 /* To the least busy workers first, whose idle cores can then help the most. Returns how many of the
  * `idle` threads are left. */
 static int deal(bf_hub *hub, bf_queue *queue, int idle)
@@ -122,11 +135,12 @@ static int deal(bf_hub *hub, bf_queue *queue, int idle)
                 continue;
             bf_taker taker = {peer->id, peer->busy == 0, hub->admitted_count == 1, shuns,
                               &(asker){hub, peer}};
-            bf_task *task = peer->busy <= load ? bf_queue_take(queue, taker) : NULL;
+            const int own = load_for(queue, peer);
+            bf_task *task = own <= load ? bf_queue_take(queue, taker) : NULL;
             if (task)
                 send_job(hub, peer, task);
             idle -= task != NULL;
-            more |= peer->busy > load;
+            more |= own + (task != NULL) > load;
         }
     }
     return idle;

@@ -291,6 +291,15 @@ bf_status bf_dispatch_await(bf_dispatch *dispatch, const bf_job *jobs, size_t co
     return bf_foresight_await(&dispatch->foresight, jobs, count, sequel, err);
 }
 
+/* To a replay it is a batch without jobs. */
+bf_status bf_dispatch_follow_up(bf_dispatch *dispatch, const char *stage, bf_error *err)
+{
+    if (!dispatch->foresight.awaiting)
+        return BF_OK;
+    BF_TRY(bf_recording_batch(&dispatch->recording, stage, &(bf_queue){0}, err));
+    return bf_foresight_follow_up(&dispatch->foresight, err);
+}
+
 void bf_dispatch_forget(bf_dispatch *dispatch)
 {
     bf_foresight_forget(&dispatch->foresight);

@@ -78,6 +78,9 @@ typedef struct {
 bf_status bf_dispatch_await(bf_dispatch *dispatch, const bf_job *jobs, size_t count,
                             bf_sequel sequel, bf_error *err);
 
+/* Calls the sequels that are due, before the caller turns to long work of its own. */
+bf_status bf_dispatch_follow_up(bf_dispatch *dispatch, const char *stage, bf_error *err);
+
 /* Drops all that was foreseen or awaited, and cancels what runs of it. */
 void bf_dispatch_forget(bf_dispatch *dispatch);
 

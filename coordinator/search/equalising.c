@@ -221,6 +221,7 @@ static bf_status try_strength(equalising *e, int strength, double *error)
     *error = INFINITY;
     if (e->late)
         return BF_OK;
+    BF_TRY(bf_dispatch_follow_up(e->s->in->dispatch, BF_EQUALISING_STAGE, e->s->err));
     bf_status status = strength == BF_NONE ? BF_OK : build(e, strength, &model);
     /* Plans, rules and budgets are all in terms of the model as it was. */
     if (status == BF_OK && (!model.net || has_same_sites(model.net, e->s->net)))

@@ -15,6 +15,7 @@ HASH_BYTES = 32
 CORES = [8, 64, 256]
 WORKER_CORES = 8
 SPARE_CORES = 8  # that guesses leave idle
+MUCH_SHORTER = 4  # than a batch's jobs, for a foreseen one that is no load beside them
 RECORD_VERSION = 2
 SURE, GUESSED = -1, -2
 STEP_FIELDS = 5
@@ -83,18 +84,23 @@ class Cluster:
         self.workers: list[list[Running]] = [[] for _ in range(cores // worker_cores)]
         self.now = 0.0
         self.batch: set[Job] = set()
+        self.least_load = 0.0
         self.asked: deque[Job] = deque()
         self.foreseen: list[tuple[deque[Job], int]] = []  # with the cores that they leave idle
         self.sequels: list[Sequel] = []
         self.started: set[Job] = set()
         self.finished: set[Job] = set()
 
+    def load_for_batch(self, running: list[Running]) -> int:
+        return sum(r.job in self.batch or r.job.work >= self.least_load for r in running)
+
     def deal_to(self, workers: list[list[Running]], waiting: deque[Job], spare: int) -> None:
         idle = sum(self.cores - len(running) for running in self.workers)
-        while waiting and idle > spare and len(running := min(workers, key=len)) < self.cores:
+        load = self.load_for_batch if waiting is self.asked else len
+        while waiting and idle > spare and (free := [w for w in workers if len(w) < self.cores]):
             if (job := waiting.popleft()).work > 0 and job not in self.started:
                 self.started.add(job)
-                running.append(Running(job))
+                min(free, key=load).append(Running(job))
                 idle -= 1
 
     def deal(self) -> None:
@@ -134,6 +140,7 @@ class Cluster:
         start = self.now
         self.coordinate(batch.steps)
         self.batch, self.asked = set(batch.jobs), deque(batch.jobs)
+        self.least_load = sum(j.work for j in batch.jobs) / max(len(batch.jobs), 1) / MUCH_SHORTER
         while True:
             if due := next((s for s in self.sequels if self.has_done(s.awaited)), None):
                 self.sequels.remove(due)

@@ -136,6 +136,13 @@ def test_the_replay_keeps_foreseen_jobs_from_a_worker_that_has_a_straggler():
     assert walls(batches, 4, 2) == pytest.approx([4])
 
 
+def test_the_replay_spreads_long_jobs_whatever_short_ones_were_foreseen():
+    """When the batch comes, only the second worker still has one of those."""
+    steps = [Foreseen([Job(0.25), Job(2)]), Job(1)]
+    batches = [Batch("first", steps, [Job(30, shared=30), Job(29, shared=29)])]
+    assert walls(batches, 6, 3) == pytest.approx([11])
+
+
 def test_the_replay_charges_a_sequel_its_time_but_counts_no_work():
     short, long, next_job = Job(1), Job(4), Job(3)
     sequel = Sequel([short], [Job(0.5), Foreseen([next_job])])

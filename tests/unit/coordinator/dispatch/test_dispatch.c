@@ -1,7 +1,7 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
-#include "coordinator/dispatch/queue.h"
+#include "coordinator/dispatch/hub.h"
 #include "tests/unit/folder.h"
 #include "worker/jobs/job.h"
 
@@ -120,6 +120,40 @@ START_TEST(suspects_wait_for_an_idle_worker_and_stragglers_for_another)
 }
 END_TEST
 
+static bf_peer *add_peer(bf_hub *hub, int threads, bf_arena *arena)
+{
+    bf_peer *peer =
+        bf_arena_alloc(arena, 1, sizeof *peer + (size_t)threads * sizeof(bf_assignment));
+    *peer = (bf_peer){hub->peers, ++hub->admitted_count, .local = true, .admitted = true,
+                      .threads = threads};
+    return hub->peers = peer;
+}
+
+/* One worker has two foreseen jobs when another joins and the batch comes. */
+START_TEST(short_foreseen_jobs_do_not_crowd_a_batch_onto_other_workers)
+{
+    const bool is_long = _i;
+    bf_arena arena = {0};
+    bf_queue foreseen, batch;
+    for (int i = 2; i < 6; i++)
+        jobs[i].work = is_long ? 10 : 1;
+    ASSERT_OK(bf_queue_init(&foreseen, jobs, 2, store, &arena, ERR));
+    ASSERT_OK(bf_queue_init(&batch, jobs + 2, 4, store, &arena, ERR));
+    foreseen.need = BF_SURE;
+    bf_hub hub = {.foreseen = &foreseen};
+    bf_peer *early = add_peer(&hub, 8, &arena);
+    bf_hub_assign(&hub);
+    bf_peer *late = add_peer(&hub, 8, &arena);
+    hub.queue = &batch;
+    bf_hub_assign(&hub);
+    ck_assert_int_eq(late->busy, is_long ? 2 : 3);
+    ck_assert_int_eq(early->busy + late->busy, 6);
+    bf_outbox_clear(&early->outbox);
+    bf_outbox_clear(&late->outbox);
+    bf_arena_clear(&arena);
+}
+END_TEST
+
 static bool is_stored(const bf_job *job)
 {
     bf_hash key = bf_job_key(job->spec);
@@ -227,6 +261,19 @@ START_TEST(a_sequel_runs_once_its_results_are_there_and_may_await_more)
 }
 END_TEST
 
+START_TEST(a_sequel_that_is_due_needs_no_batch)
+{
+    link_of_chain due = {jobs, 4}, early = {jobs + 30, 4};
+    bf_batch batch = batch_of(1);
+    ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
+    ASSERT_OK(bf_dispatch_await(dispatch, due.awaited, 1, (bf_sequel){extend_chain, &due}, ERR));
+    ASSERT_OK(
+        bf_dispatch_await(dispatch, early.awaited, 1, (bf_sequel){extend_chain, &early}, ERR));
+    ASSERT_OK(bf_dispatch_follow_up(dispatch, "probing", ERR));
+    ck_assert(due.calls == 5 && early.calls == 4);
+}
+END_TEST
+
 START_TEST(a_result_that_comes_after_the_store_was_asked_is_taken_over)
 {
     bf_arena arena = {0};
@@ -252,10 +299,12 @@ BF_SUITE(dispatch)
     tcase_add_test(tests, past_the_deadline_only_finished_jobs_are_collected);
     tcase_add_test(tests, an_error_or_an_interrupt_ends_only_its_batch);
     tcase_add_test(tests, suspects_wait_for_an_idle_worker_and_stragglers_for_another);
+    tcase_add_loop_test(tests, short_foreseen_jobs_do_not_crowd_a_batch_onto_other_workers, 0, 2);
     tcase_add_test(tests, foreseen_jobs_run_without_a_batch);
     tcase_add_loop_test(tests, a_batch_takes_over_foreseen_jobs_however_far_they_have_come, 0, 8);
     tcase_add_test(tests, a_foreseen_failure_waits_for_the_batch_that_asks);
     tcase_add_test(tests, guesses_run_only_where_threads_abound);
     tcase_add_test(tests, a_sequel_runs_once_its_results_are_there_and_may_await_more);
+    tcase_add_test(tests, a_sequel_that_is_due_needs_no_batch);
     tcase_add_test(tests, a_result_that_comes_after_the_store_was_asked_is_taken_over);
 }
