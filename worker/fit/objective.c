@@ -11,7 +11,7 @@
 /* Products take BLOCK rows by CACHED_STEPS at a time, which stay in the cache. */
 enum { BLOCK = BF_SWEEP_BLOCK, CACHED_STEPS = 256, ATTEMPTS = 8 };
 
-enum { SHARED_COLUMNS = 64, SHARED_ROWS = 32 }; /* in a piece of a loop */
+enum { SHARED_COLUMNS = 64, SHARED_ROWS = 32, SOLVED_COLUMNS = 256 }; /* in a piece of a loop */
 
 typedef struct {
     size_t block;
@@ -47,36 +47,57 @@ void bf_objective_accumulate(const bf_objective *o, const bf_patches *a, const f
     }
 }
 
+/* Rows [first, first + rows) of the factor, which are being made. */
 typedef struct {
     const bf_objective *objective;
-    bf_patches weighted;
-    const float *finished;
-    float *rows;
+    size_t first, rows;
+    float *weighted; /* [depth][BLOCK]: how much of each finished row these lose */
+    const int32_t *weighted_steps;
 } elimination;
 
-static void eliminate_columns(void *user, size_t first, size_t end)
+static void weigh_rows(void *user, size_t from, size_t end)
 {
     const elimination *e = user;
-    const size_t pitch = e->objective->pitch;
-    bf_objective_accumulate(e->objective, &e->weighted, e->finished + first, pitch, end - first,
-                            e->rows + first, pitch);
+    const bf_objective *o = e->objective;
+    for (size_t k = from; k < end; k++)
+        o->kernels->binary[BF_MUL](e->rows, o->feedback + k * o->pitch + e->first, 1,
+                                   &(float){-o->pivots[k]}, 0, e->weighted + k * BLOCK);
 }
 
-/* Takes what the finished rows [from, first) account for off `rows` rows from `first`. */
-static void eliminate(const bf_objective *o, size_t first, size_t rows, size_t from,
-                      float *weighted, const int32_t *weighted_steps)
+/* Takes what rows [from, first) account for off rows [first, end), in some of their columns. */
+static void eliminate(const elimination *e, size_t from, size_t first, size_t end, size_t column,
+                      size_t columns)
 {
-    for (size_t k = from; k < first; k++)
-        for (size_t i = 0; i < rows; i++)
-            weighted[(k - from) * BLOCK + i] =
-                -o->pivots[k] * o->feedback[k * o->pitch + first + i];
-    elimination e = {o,
-                     {weighted, rows, first - from, o->along, weighted_steps},
-                     o->feedback + from * o->pitch + first,
-                     o->feedback + first * o->pitch + first};
-    size_t columns = o->depth - first;
-    double cost = (double)(rows * (first - from) * columns);
-    bf_parallel_for(o->parallel, &(bf_loop){columns, SHARED_COLUMNS, cost, eliminate_columns, &e});
+    const bf_objective *o = e->objective;
+    const bf_patches weighted = {e->weighted + from * BLOCK + (first - e->first), end - first,
+                                 first - from, o->along, e->weighted_steps};
+    bf_objective_accumulate(o, &weighted, o->feedback + from * o->pitch + column, o->pitch, columns,
+                            o->feedback + first * o->pitch + column, o->pitch);
+}
+
+static void eliminate_earlier_blocks(void *user, size_t from, size_t end)
+{
+    const elimination *e = user;
+    eliminate(e, 0, e->first, e->first + e->rows, e->first + from, end - from);
+}
+
+/* Takes the block's earlier rows off row i: other panels' when its own begins, then one by one. */
+static void eliminate_within_block(const elimination *e, size_t i, size_t column, size_t end)
+{
+    const bf_objective *o = e->objective;
+    const size_t panel = i - i % BF_PANEL;
+    if (i == panel)
+        eliminate(e, e->first, i, BF_MIN(i + BF_PANEL, e->first + e->rows), column, end - column);
+    for (size_t k = panel; k < i; k++)
+        o->kernels->add_scaled(end - column, o->feedback + k * o->pitch + column,
+                               e->weighted[k * BLOCK + i - e->first],
+                               o->feedback + i * o->pitch + column);
+}
+
+static void divide_by_pivot(const bf_objective *o, size_t i, size_t column, size_t end)
+{
+    float *values = o->feedback + i * o->pitch + column;
+    o->kernels->binary[BF_DIV](end - column, values, 1, &o->pivots[i], 0, values);
 }
 
 /* No exact pivot is below the damping. */
@@ -85,28 +106,49 @@ static bool is_sound(const bf_objective *o, size_t row)
     return o->pivots[row] > o->damping / 2;
 }
 
-/* Turns the upper triangle of `feedback` from H into F, a block of rows at a time. `weighted` has
- * room for [depth][BLOCK]. False if a pivot has lost too much to rounding. */
-static bool factor(bf_objective *o, float *weighted, const int32_t *weighted_steps)
+/* The block's square on the diagonal, which gives its pivots. */
+static bool solve_corner(elimination *e)
 {
-    for (size_t first = 0; first < o->depth; first += BF_PANEL) {
-        size_t rows = BF_MIN((size_t)BF_PANEL, o->depth - first);
-        if (first % BLOCK == 0)
-            eliminate(o, first, BF_MIN((size_t)BLOCK, o->depth - first), 0, weighted,
-                      weighted_steps);
-        else
-            eliminate(o, first, rows, first - first % BLOCK, weighted, weighted_steps);
-        for (size_t i = first; i < first + rows; i++) {
-            float *row = o->feedback + i * o->pitch;
-            for (size_t k = first; k < i; k++) {
-                const float *above = o->feedback + k * o->pitch;
-                o->kernels->add_scaled(o->depth - i, above + i, -o->pivots[k] * above[i], row + i);
-            }
-            o->pivots[i] = row[i];
-            if (!is_sound(o, i))
-                return false;
-            o->kernels->binary[BF_DIV](o->depth - i, row + i, 1, &o->pivots[i], 0, row + i);
-        }
+    const bf_objective *o = e->objective;
+    const size_t end = e->first + e->rows;
+    for (size_t i = e->first; i < end; i++) {
+        eliminate_within_block(e, i, i, end);
+        o->pivots[i] = o->feedback[i * o->pitch + i];
+        if (!is_sound(o, i))
+            return false;
+        divide_by_pivot(o, i, i, end);
+        weigh_rows(e, i, i + 1);
+    }
+    return true;
+}
+
+/* Those beyond the corner do not depend on each other. */
+static void solve_columns(void *user, size_t from, size_t to)
+{
+    const elimination *e = user;
+    const size_t end = e->first + e->rows;
+    for (size_t i = e->first; i < end; i++) {
+        eliminate_within_block(e, i, end + from, end + to);
+        divide_by_pivot(e->objective, i, end + from, end + to);
+    }
+}
+
+/* Turns the upper triangle of `feedback` from H into F, a block of rows at a time. False if a pivot
+ * has lost too much to rounding. */
+static bool factor(const bf_objective *o, float *weighted, const int32_t *weighted_steps)
+{
+    for (size_t first = 0; first < o->depth; first += BLOCK) {
+        const size_t columns = o->depth - first, rows = BF_MIN((size_t)BLOCK, columns);
+        const double above = (double)(rows * first), beside = (double)(rows * (columns - rows));
+        elimination e = {o, first, rows, weighted, weighted_steps};
+        bf_parallel_for(o->parallel,
+                        &(bf_loop){first, CACHED_STEPS, BF_ELEMENT_COST * above, weigh_rows, &e});
+        bf_parallel_for(o->parallel, &(bf_loop){columns, SHARED_COLUMNS, above * (double)columns,
+                                                eliminate_earlier_blocks, &e});
+        if (!solve_corner(&e))
+            return false;
+        bf_parallel_for(o->parallel, &(bf_loop){columns - rows, SOLVED_COLUMNS, beside * BLOCK,
+                                                solve_columns, &e});
     }
     return true;
 }
