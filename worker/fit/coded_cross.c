@@ -12,11 +12,11 @@ enum { SHARED_INPUTS = 48, MIDDLE = -INT8_MIN };
 static const float one = 1;
 
 bf_status bf_coded_cross_prepare(const bf_products *products, int32_t zero, size_t depth,
-                                 size_t channels, bf_arena *arena, bf_coded_cross *out,
-                                 bf_error *err)
+                                 size_t channels, const uint8_t *left, float *cross,
+                                 bf_arena *arena, bf_coded_cross *out, bf_error *err)
 {
     const size_t pitch = bf_products_pitch(channels);
-    *out = (bf_coded_cross){products, zero, depth, channels, .pitch = pitch};
+    *out = (bf_coded_cross){products, zero, depth, channels, pitch, left, .cross = cross};
     BF_ALLOC(arena, out->scales, pitch, err);
     BF_ALLOC(arena, out->sums, pitch, err);
     BF_ALLOC(arena, out->right, BF_PRODUCT_ROWS * pitch, err);
@@ -77,28 +77,26 @@ void bf_coded_cross_round(bf_coded_cross *c, size_t rows, const float *targets, 
         totals[j] += (double)c->sums[j] * c->scales[j];
 }
 
-typedef struct {
-    const bf_coded_cross *cross;
-    const uint8_t *left;
-    float *sums;
-} adding;
-
 static void add_inputs(void *user, size_t first, size_t end)
 {
-    const adding *a = user;
-    const bf_coded_cross *c = a->cross;
+    const bf_coded_cross *c = user;
     const bf_products *p = c->products;
     p->kernels->gemm_groups(
-        &(bf_patches){a->left, end - first, c->steps, p->columns + first, p->steps},
+        &(bf_patches){c->left, end - first, c->steps, p->columns + first, p->steps},
         &(bf_panels){c->right, c->channels, (size_t)BF_PANEL * BF_QUAD, c->pitch * BF_QUAD, 0},
         &(bf_groups){c->steps, c->pitch, c->scales, c->sums, &one, 0, 0, c->zero,
                      2 * p->highest * MIDDLE},
-        &(bf_float_output){a->sums + first * c->pitch, c->pitch, NULL, true, -INFINITY, INFINITY});
+        &(bf_float_output){c->cross + first * c->pitch, c->pitch, NULL, true, -INFINITY, INFINITY});
 }
 
-static void add_on_device(const adding *a, const bf_mirrors *mirrors)
+bf_loop bf_coded_cross_loop(bf_coded_cross *c)
 {
-    const bf_coded_cross *c = a->cross;
+    const double cost = (double)(c->depth * c->channels * c->steps);
+    return (bf_loop){c->depth, SHARED_INPUTS, cost, add_inputs, c};
+}
+
+void bf_coded_cross_add_mirrored(const bf_coded_cross *c, const bf_mirrors *mirrors)
+{
     bf_device_queue *queue = mirrors->queue;
     const bf_groups_args args = {{(int)c->depth, (int)c->channels, (int)c->steps, .a_row = BF_QUAD,
                                   .a_step = BF_QUAD * (int)c->products->pitch, .b_panel = BF_PANEL,
@@ -112,22 +110,11 @@ static void add_on_device(const adding *a, const bf_mirrors *mirrors)
                                bf_device_upload(queue, c->sums, c->pitch * sizeof *c->sums),
                                bf_device_upload(queue, &one, sizeof one)};
     int start;
-    bf_device_operands of = {.a = bf_mirrors_find(mirrors, a->left, &start),
+    bf_device_operands of = {.a = bf_mirrors_find(mirrors, c->left, &start),
                              .b = own[0],
                              .scales = own[1],
-                             .c = bf_mirrors_find(mirrors, a->sums, &start)};
+                             .c = bf_mirrors_find(mirrors, c->cross, &start)};
     bf_device_multiply_groups(queue, &args, &of, own[2], own[3]);
     for (size_t i = 0; i < BF_COUNT(own); i++)
         bf_device_release(own[i]);
-}
-
-void bf_coded_cross_add(const bf_coded_cross *c, const uint8_t *left, float *sums,
-                        const bf_mirrors *mirrors, bf_parallel *parallel)
-{
-    adding a = {c, left, sums};
-    double cost = (double)(c->depth * c->channels * c->steps);
-    if (mirrors->queue)
-        add_on_device(&a, mirrors);
-    else
-        bf_parallel_for(parallel, &(bf_loop){c->depth, SHARED_INPUTS, cost, add_inputs, &a});
 }

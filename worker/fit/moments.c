@@ -46,8 +46,8 @@ static bf_status allocate_products(bf_moments *m, bf_error *err)
     BF_TRY(bf_products_prepare(m->kernels, o->codes, m->width, arena, &m->of_codes, err));
     if (!o->targets || p->groups > 1 || m->picker.wanted < BF_CODED_CROSS_ROWS * p->depth)
         return BF_OK;
-    return bf_coded_cross_prepare(&m->of_codes, m->grid.zero, p->depth, p->columns, arena,
-                                  &m->coded_cross, err);
+    return bf_coded_cross_prepare(&m->of_codes, m->grid.zero, p->depth, p->columns, m->left,
+                                  m->cross, arena, &m->coded_cross, err);
 }
 
 static bf_status use_device(bf_moments *m, bf_error *err)
@@ -176,13 +176,18 @@ static void send_chunk(const bf_moments *m)
     bf_mirrors_send(&m->mirrors, m->right);
 }
 
-static void add_group(const bf_moments *m, size_t group)
+static void add_group(bf_moments *m, size_t group)
 {
     const bf_im2col *p = m->options.im2col;
     size_t start = group * p->depth;
     bf_operands product = {.left_columns = p->depth, .rows = m->held};
-    if (m->coded_cross.right) {
-        bf_coded_cross_add(&m->coded_cross, m->left, m->cross, &m->mirrors, m->options.parallel);
+    const bf_loop coded_cross = bf_coded_cross_loop(&m->coded_cross);
+    if (m->coded_cross.right && m->mirrors.queue) {
+        bf_coded_cross_add_mirrored(&m->coded_cross, &m->mirrors);
+    } else if (m->coded_cross.right && m->gram) {
+        product.along = &coded_cross;
+    } else if (m->coded_cross.right) {
+        bf_parallel_for(m->options.parallel, &coded_cross);
     } else if (m->cross) {
         product.left = m->x + start;
         product.right = m->y + group * p->columns;
@@ -300,8 +305,6 @@ static void take_row(bf_moments *m, const void *padded, size_t row, const float 
 {
     const bf_im2col *p = m->options.im2col;
     float *x = m->x ? m->x + m->held * m->pitch : NULL;
-    if (target && !m->lags && !all_finite(m, m->channels, target))
-        return;
     if (m->codes) {
         uint8_t *codes = m->codes + m->held * m->pitch;
         bf_im2col_unfold(p, padded, 1, row, codes);
@@ -352,12 +355,14 @@ static bool add_run(bf_moments *m, const void *padded, size_t run, const float *
 void bf_moments_add(bf_moments *m, const void *padded, const float *targets)
 {
     const size_t rows = m->options.im2col->rows;
+    const bool doubtful =
+        m->y && !m->lags && !all_finite(m, m->picker.count * m->channels, targets);
     bool taken = true;
     for (size_t i = 0; i < m->picker.count; i++) {
         const float *target = m->y ? targets + i * m->channels : NULL;
         if (m->lags && i % rows == 0)
             taken = add_run(m, padded, i / rows, target);
-        if (taken)
+        if (taken && (!doubtful || all_finite(m, m->channels, target)))
             take_row(m, padded, m->picker.rows[i], target);
     }
 }

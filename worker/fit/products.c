@@ -72,8 +72,11 @@ static void add_strips(void *user, size_t from, size_t end)
     const adding *a = user;
     const size_t columns = a->of->left_columns;
     for (size_t i = from; i < end; i++) {
-        size_t first = (BF_CEIL_DIV(columns, STRIP) - 1 - i) * STRIP;
-        add_strip(a->products, a->of, a->row, first, BF_MIN(columns - first, (size_t)STRIP));
+        const size_t first = (BF_CEIL_DIV(columns, STRIP) - 1 - i) * STRIP;
+        const size_t count = BF_MIN(columns - first, (size_t)STRIP);
+        add_strip(a->products, a->of, a->row, first, count);
+        if (a->of->along)
+            a->of->along->piece(a->of->along->user, first, first + count);
     }
 }
 
@@ -84,6 +87,7 @@ void bf_products_add(const bf_products *products, const bf_operands *product, bf
     for (adding a = {products, product, 0}; a.row < product->rows; a.row += BF_PRODUCT_ROWS) {
         size_t rows = BF_MIN(product->rows - a.row, (size_t)BF_PRODUCT_ROWS);
         double cost = bf_products_cost(products, (double)(rows * sums));
+        cost += product->along ? product->along->cost : 0;
         bf_parallel_for(parallel, &(bf_loop){BF_CEIL_DIV(left, STRIP), 1, cost, add_strips, &a});
     }
 }

@@ -32,6 +32,9 @@ typedef struct {
     bool lower;  /* only the lower triangle is wanted */
     void *sums;  /* int32 for codes, else float */
     size_t sums_pitch;
+    /* NULL, or a loop over the left columns whose pieces run with this one's, so that there is one
+     * long loop to share instead of two short ones. Only for one batch of rows, on the CPU. */
+    const bf_loop *along;
 } bf_operands;
 
 /* sums[i][j] gains left[i] * right[j] for each row. `parallel` may be NULL. */
