@@ -21,8 +21,9 @@ struct pass {
     bf_moments_options options;       /* of each part */
     bf_rounding codes;
     bf_wave wave;
-    float **traced; /* the targets of each pair of that wave */
-    bool aimed;     /* those have been adjusted already */
+    size_t prepared; /* the pairs before this one have been, unless they are done */
+    size_t due;      /* those before this one are going into their parts */
+    float **traced;  /* the targets of each pair that is in memory */
 };
 
 static bool is_traced(const pass *p)
@@ -30,12 +31,15 @@ static bool is_traced(const pass *p)
     return p->all->targets.part_count > 0;
 }
 
-/* The targets of the runs from the first pair's to the last's. */
-static size_t count_targets(const pass *p, const bf_frame_pair *first, const bf_frame_pair *last)
+/* The targets of pairs [first, end). */
+static size_t count_targets(const pass *p, size_t first, size_t end)
 {
-    const size_t end =
+    if (first == end)
+        return 0;
+    const bf_frame_pair *pairs = p->wave.pairs, *last = &pairs[end - 1];
+    const size_t rows =
         bf_picker_before(&p->picker, last->first_run + (size_t)last->quantized->runs);
-    return (end - bf_picker_before(&p->picker, first->first_run)) * p->channels;
+    return (rows - bf_picker_before(&p->picker, pairs[first].first_run)) * p->channels;
 }
 
 static bf_status advance(const pass *p, bf_engine *engine, const bf_frame_pair *pair, bf_error *err)
@@ -60,7 +64,8 @@ static bf_status find_targets(const pass *p, size_t index, bf_targets *t, bf_blo
         BF_TRY(bf_targets_set(t, pair->floats, err));
     }
     BF_TRY(bf_engine_pad(t->engine, &p->all->quantized, pair->quantized, &held[0], err));
-    return p->aimed ? BF_OK : bf_aim_adjust(&p->aim, t, pair->quantized, held[0]->data, err);
+    const bool aimed = is_traced(p) && index < p->prepared;
+    return aimed ? BF_OK : bf_aim_adjust(&p->aim, t, pair->quantized, held[0]->data, err);
 }
 
 /* All that can be done for a pair without its part. */
@@ -118,21 +123,24 @@ static bf_status on_a_lane(pass *p, pair_task *task, size_t index, bf_error *err
     return status;
 }
 
-static bf_status prepare_pair(void *user, size_t number, bf_error *err)
-{
-    pass *p = user;
-    return on_a_lane(p, prepare, p->wave.first + number, err);
-}
-
 static bf_status fill_part(void *user, size_t part, bf_error *err)
 {
     pass *p = user;
-    for (size_t i = p->wave.first; i < p->wave.end; i++)
+    for (size_t i = p->wave.done; i < p->due; i++)
         if (i % p->part_count == part)
             BF_TRY(on_a_lane(p, observe, i, err));
-    if (p->wave.end == bf_stash_count(p->all->stash))
+    if (p->due == bf_stash_count(p->all->stash))
         bf_moments_close(p->parts[part]);
     return BF_OK;
+}
+
+/* Parts are few and long, so the next wave's pairs keep the other threads busy meanwhile. */
+static bf_status fill_or_prepare(void *user, size_t piece, bf_error *err)
+{
+    pass *p = user;
+    return piece < p->part_count
+               ? fill_part(p, piece, err)
+               : on_a_lane(p, prepare, p->wave.first + piece - p->part_count, err);
 }
 
 static bf_status share(pass *p, size_t count, bf_status (*task)(void *, size_t, bf_error *))
@@ -143,27 +151,39 @@ static bf_status share(pass *p, size_t count, bf_status (*task)(void *, size_t, 
     return bf_work_poll(work);
 }
 
-static bf_status visit(void *user, const bf_wave *wave)
+static bf_status take_targets(pass *p)
+{
+    const bf_wave *wave = &p->wave;
+    BF_TRY(bf_playback_load(&p->all->targets, count_targets(p, wave->first, wave->end),
+                            count_targets(p, wave->done, wave->first)));
+    for (size_t i = wave->first; i < wave->end; i++)
+        BF_TRY(bf_playback_take(&p->all->targets, count_targets(p, i, i + 1), &p->traced[i]));
+    return BF_OK;
+}
+
+static bf_status visit(void *user, bf_wave *wave)
 {
     pass *p = user;
-    const bf_frame_pair *pairs = wave->pairs;
     p->wave = *wave;
     if (is_traced(p))
-        BF_TRY(bf_playback_load(&p->all->targets,
-                                count_targets(p, &pairs[wave->first], &pairs[wave->end - 1])));
-    for (size_t i = wave->first; is_traced(p) && i < wave->end; i++)
-        BF_TRY(bf_playback_take(&p->all->targets, count_targets(p, &pairs[i], &pairs[i]),
-                                &p->traced[i]));
+        BF_TRY(take_targets(p));
     /* Pairs make finer pieces than parts do, but a small block is better finished while it is in
      * the cache, and a few large ones are better helped within their products. */
     const size_t count = wave->end - wave->first;
     const bool large = p->all->work->engine->program->most_runs == 1;
-    p->aimed = false;
-    if (count >= BF_MOST_PARTS && (large || p->part_count < BF_MOST_PARTS)) {
-        BF_TRY(share(p, count, prepare_pair));
-        p->aimed = is_traced(p);
+    const bool prepares = count >= BF_MOST_PARTS && (large || p->part_count < BF_MOST_PARTS);
+    if (prepares) {
+        p->due = wave->first;
+        BF_TRY(share(p, p->part_count + count, fill_or_prepare));
+        p->wave.done = p->due;
+        p->prepared = wave->end;
     }
-    return share(p, p->part_count, fill_part);
+    if (!prepares || wave->end == bf_stash_count(p->all->stash)) {
+        p->due = wave->end;
+        BF_TRY(share(p, p->part_count, fill_part));
+    }
+    wave->done = p->due;
+    return BF_OK;
 }
 
 static bf_status start_parts(pass *p, bf_arena *arena)

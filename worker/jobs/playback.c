@@ -77,16 +77,20 @@ static size_t left_in_part(bf_playback *p)
     return 0;
 }
 
-/* The buffers of the parts that are used up serve again. */
-static void drop_taken(bf_playback *p)
+/* The buffers of the parts that are used up serve again. Returns how many taken values remain. */
+static size_t drop_taken(bf_playback *p, size_t kept)
 {
-    for (size_t i = p->current; i < p->loaded_count; i++) {
-        const bf_buffer spare = p->loaded[i - p->current];
-        p->loaded[i - p->current] = p->loaded[i];
+    size_t dropped = p->current, remain = p->taken;
+    while (remain < kept && dropped > 0)
+        remain += values_in(&p->loaded[--dropped]);
+    for (size_t i = dropped; i < p->loaded_count; i++) {
+        const bf_buffer spare = p->loaded[i - dropped];
+        p->loaded[i - dropped] = p->loaded[i];
         p->loaded[i] = spare;
     }
-    p->loaded_count -= p->current;
-    p->current = 0;
+    p->loaded_count -= dropped;
+    p->current -= dropped;
+    return remain;
 }
 
 static bf_status malformed(const bf_playback *p)
@@ -94,20 +98,20 @@ static bf_status malformed(const bf_playback *p)
     return BF_FAIL(p->work->err, BF_BAD_INPUT, "a trace of the float model is malformed");
 }
 
-bf_status bf_playback_load(bf_playback *p, size_t count)
+bf_status bf_playback_load(bf_playback *p, size_t count, size_t kept)
 {
     left_in_part(p);
-    drop_taken(p);
+    const size_t needed = drop_taken(p, kept) + count;
     size_t there = 0, counted = 0;
     for (;;) {
         while (counted < p->loaded_count)
             there += values_in(&p->loaded[counted++]);
-        if (there >= p->taken + count)
+        if (there >= needed)
             return BF_OK;
         if (p->next == p->end)
             return malformed(p);
         /* Parts are much of a size. */
-        size_t more = BF_CEIL_DIV(p->taken + count - there, p->usual);
+        size_t more = BF_CEIL_DIV(needed - there, p->usual);
         more = BF_MIN(BF_MIN(more, (size_t)MOST_AT_ONCE), (size_t)(p->end - p->next));
         BF_TRY(bf_parallel_try(p->work->env->blobs.parallel, more, INFINITY, load_part, p,
                                p->work->err));
@@ -131,7 +135,7 @@ bf_status bf_playback_take(bf_playback *p, size_t count, float **values)
 
 bf_status bf_playback_read(bf_playback *p, float *values, size_t count)
 {
-    BF_TRY(bf_playback_load(p, count));
+    BF_TRY(bf_playback_load(p, count, 0));
     for (size_t piece; count > 0; values += piece, count -= piece) {
         float *from;
         const size_t left = left_in_part(p);

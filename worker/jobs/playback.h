@@ -28,8 +28,9 @@ void bf_playback_seek(bf_playback *playback, int layer, size_t count);
 bf_status bf_playback_read(bf_playback *playback, float *values, size_t count);
 
 /* The same without a copy. The first loads at least the next so many values. The second gives out
- * some that lie in one part, as a shard's do. They may be changed, and last until the next load. */
-bf_status bf_playback_load(bf_playback *playback, size_t count);
+ * some that lie in one part, as a shard's do. They may be changed, and last until a load at which
+ * they are not among the latest `kept`. */
+bf_status bf_playback_load(bf_playback *playback, size_t count, size_t kept);
 bf_status bf_playback_take(bf_playback *playback, size_t count, float **values);
 
 #endif

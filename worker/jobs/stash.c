@@ -108,8 +108,7 @@ static bf_status fetch_wave(const bf_stash *stash, size_t run_bytes, bf_wave *wa
 }
 
 bf_status bf_stash_each(bf_stash *stash, size_t run_bytes,
-                        bf_status (*visit)(void *user, const bf_wave *wave), void *user,
-                        bf_error *err)
+                        bf_status (*visit)(void *user, bf_wave *wave), void *user, bf_error *err)
 {
     FILE *written = stash->writing;
     stash->writing = stash->reading;
@@ -118,10 +117,11 @@ bf_status bf_stash_each(bf_stash *stash, size_t run_bytes,
         rewind(stash->reading);
     if (stash->writing)
         rewind(stash->writing);
-    for (bf_wave wave = {stash->pairs, 0, 0}; wave.first < stash->count; wave.first = wave.end) {
+    for (bf_wave wave = {.pairs = stash->pairs}; wave.first < stash->count; wave.first = wave.end) {
+        const size_t done = wave.done;
         BF_TRY(fetch_wave(stash, run_bytes, &wave, err));
         BF_TRY(visit(user, &wave));
-        for (size_t i = wave.first; i < wave.end; i++)
+        for (size_t i = done; i < wave.done; i++)
             BF_TRY(put_away(stash, i, err));
     }
     return BF_OK;

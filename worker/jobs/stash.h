@@ -23,15 +23,16 @@ bf_status bf_stash_add(bf_stash *stash, bf_frame *floats, bf_frame *quantized, b
 
 size_t bf_stash_count(const bf_stash *stash);
 
-/* Pairs [first, end), which are in memory together. */
+/* Pairs [first, end), which come into memory together. */
 typedef struct {
     const bf_frame_pair *pairs; /* of the whole stash */
     size_t first, end;
+    size_t done; /* the visitor moves this on; pairs before it may leave memory */
 } bf_wave;
 
-/* Visits the pairs in order, a few megabytes at a time, counting `run_bytes` more for each run. */
+/* Visits the pairs in order, a few megabytes at a time, counting `run_bytes` more for each run. The
+ * last visit must be done with them all. */
 bf_status bf_stash_each(bf_stash *stash, size_t run_bytes,
-                        bf_status (*visit)(void *user, const bf_wave *wave), void *user,
-                        bf_error *err);
+                        bf_status (*visit)(void *user, bf_wave *wave), void *user, bf_error *err);
 
 #endif
