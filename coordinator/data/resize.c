@@ -2,6 +2,7 @@
  * filter widens when shrinking, and the first pass is rounded to bytes, as Pillow does: models are
  * mostly trained on its results. */
 #include <math.h>
+#include <string.h>
 
 #include "common/base/util.h"
 #include "coordinator/data/image.h"
@@ -38,7 +39,9 @@ static bf_status plan_axis(int size, int64_t resized, int kept, bf_arena *arena,
                            bf_error *err)
 {
     double step = (double)size / (double)resized, stretch = BF_MAX(step, 1);
-    double radius = CUBIC_RADIUS * stretch, margin = rint((double)(resized - kept) / 2);
+    /* On an axis that keeps its size, the neighbours would all weigh nothing. */
+    double radius = resized == size ? 0.5 : CUBIC_RADIUS * stretch;
+    double margin = rint((double)(resized - kept) / 2);
     size_t most = 2 * (size_t)ceil(radius) + 1;
     int32_t *weights;
     BF_ALLOC(arena, *out, kept, err);
@@ -95,6 +98,10 @@ bf_status bf_image_resize_crop(const bf_image *image, int64_t height, int64_t wi
     for (int y = top; y < bottom; y++) {
         const uint8_t *row = image->pixels + (size_t)y * (size_t)image->width * pixel;
         uint8_t *to = narrowed + (size_t)(y - top) * line;
+        if (width == image->width) {
+            memcpy(to, row + (size_t)columns[0].first * pixel, line);
+            continue;
+        }
         for (int x = 0; x < out->width; x++, to += pixel) {
             const uint8_t *from = row + (size_t)columns[x].first * pixel;
             int32_t few[3];
