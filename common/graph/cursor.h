@@ -17,6 +17,20 @@ static inline int64_t bf_shape_from_end(const bf_shape *shape, int place)
     return place <= shape->rank ? shape->dims[shape->rank - place] : 1;
 }
 
+/* Shortens to 1 the last axes of `whole`, over which both smaller tensors are broadcast. Returns
+ * how many elements each step of a cursor then stands for. */
+static inline int64_t bf_cursor_take_runs(bf_shape *whole, const bf_shape *a, const bf_shape *b)
+{
+    int64_t run = 1;
+    for (int place = 1; place <= whole->rank; place++) {
+        if (bf_shape_from_end(a, place) != 1 || bf_shape_from_end(b, place) != 1)
+            break;
+        run *= whole->dims[whole->rank - place];
+        whole->dims[whole->rank - place] = 1;
+    }
+    return run;
+}
+
 static inline bf_cursor bf_cursor_start(const bf_shape *whole, const bf_shape *smaller)
 {
     bf_cursor cursor = {0};

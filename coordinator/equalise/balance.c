@@ -185,6 +185,19 @@ typedef struct {
     double **columns; /* for each weight; NULL unless it reads channels that may be scaled */
 } weighing;
 
+/* The floats may be at an odd address. */
+static inline double add_squares(double sum, const char *floats, int64_t count, double scale,
+                                 double unit)
+{
+    for (int64_t i = 0; i < count; i++) {
+        float element;
+        memcpy(&element, floats + (size_t)i * sizeof element, sizeof element);
+        const double value = element * scale;
+        sum += value * value / unit;
+    }
+    return sum;
+}
+
 /* How large the weights that read each channel would be if activations were even. They count
  * against the others that share their quantizer's scale. */
 static bf_status weigh_columns(void *user, size_t site, bf_error *err)
@@ -208,19 +221,19 @@ static bf_status weigh_columns(void *user, size_t site, bf_error *err)
     bool shared = own->style.per_tensor && bf_shape_equal(&writes.shape, &rows);
     for (int64_t i = 0; shared && i < row_count; i++)
         energies[i] = even[writes.ids[i]] * even[writes.ids[i]];
+    bf_shape runs = weight->shape;
+    const int64_t run = bf_cursor_take_runs(&runs, &rows, &reads.shape);
     for (int pass = shared; pass < 2; pass++) {
-        bf_cursor in_rows = bf_cursor_start(&weight->shape, &rows);
-        bf_cursor in_columns = bf_cursor_start(&weight->shape, &reads.shape);
-        for (int64_t i = 0, count = bf_shape_elements(&weight->shape); i < count; i++) {
-            int64_t row = bf_cursor_next(&in_rows), column = bf_cursor_next(&in_columns);
-            float element; /* perhaps at an odd address */
-            memcpy(&element, (const char *)weight->data + (size_t)i * sizeof element,
-                   sizeof element);
-            double value = element * even[reads.ids[column]];
+        bf_cursor in_rows = bf_cursor_start(&runs, &rows);
+        bf_cursor in_columns = bf_cursor_start(&runs, &reads.shape);
+        for (int64_t i = 0, count = bf_shape_elements(&weight->shape); i < count; i += run) {
+            const int64_t row = bf_cursor_next(&in_rows), column = bf_cursor_next(&in_columns);
+            const char *elements = (const char *)weight->data + (size_t)i * sizeof(float);
+            const double scale = even[reads.ids[column]];
             if (pass == 0)
-                energies[row] += value * value;
+                energies[row] = add_squares(energies[row], elements, run, scale, 1);
             else if (energies[row] > 0)
-                columns[column] += value * value / energies[row];
+                columns[column] = add_squares(columns[column], elements, run, scale, energies[row]);
         }
     }
     bf_graph_page_out(channels->net->graph, weight);

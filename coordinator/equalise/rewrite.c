@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/base/util.h"
 #include "common/graph/cursor.h"
 #include "coordinator/prepare/multiplies.h"
 
@@ -27,30 +28,40 @@ typedef struct {
     const float *scales;
     bf_parallel *cores;
     float *scaled;
+    bf_shape runs; /* of elements that share a factor */
+    size_t run;
 } scaling;
 
-static void scale_elements(void *user, size_t first, size_t end)
+static void scale_runs(void *user, size_t first, size_t end)
 {
     const scaling *s = user;
     const bf_scaled_constant *own = s->labels;
-    bf_cursor reads = bf_cursor_start(&s->tensor->shape, &own->reads.shape);
-    bf_cursor writes = bf_cursor_start(&s->tensor->shape, &own->writes.shape);
+    bf_cursor reads = bf_cursor_start(&s->runs, &own->reads.shape);
+    bf_cursor writes = bf_cursor_start(&s->runs, &own->writes.shape);
     bf_cursor_seek(&reads, (int64_t)first);
     bf_cursor_seek(&writes, (int64_t)first);
-    memcpy(s->scaled + first, (const char *)s->tensor->data + first * sizeof(float),
-           (end - first) * sizeof(float));
-    for (size_t i = first; i < end; i++)
-        s->scaled[i] *= s->scales[own->reads.ids[bf_cursor_next(&reads)]] /
-                        s->scales[own->writes.ids[bf_cursor_next(&writes)]];
+    memcpy(s->scaled + first * s->run,
+           (const char *)s->tensor->data + first * s->run * sizeof(float),
+           (end - first) * s->run * sizeof(float));
+    for (float *at = s->scaled + first * s->run; first < end; first++) {
+        const float factor = s->scales[own->reads.ids[bf_cursor_next(&reads)]] /
+                             s->scales[own->writes.ids[bf_cursor_next(&writes)]];
+        for (size_t i = 0; i < s->run; i++)
+            *at++ *= factor;
+    }
 }
 
 static void write_scaled(void *user, void *data)
 {
     scaling *s = user;
-    const size_t count = (size_t)bf_shape_elements(&s->tensor->shape);
+    const double cost = BF_ELEMENT_COST * (double)bf_shape_elements(&s->tensor->shape);
     s->scaled = data;
-    bf_parallel_for(s->cores, &(bf_loop){count, SHARED_ELEMENTS, BF_ELEMENT_COST * (double)count,
-                                         scale_elements, s});
+    s->runs = s->tensor->shape;
+    s->run =
+        (size_t)bf_cursor_take_runs(&s->runs, &s->labels->reads.shape, &s->labels->writes.shape);
+    bf_parallel_for(s->cores, &(bf_loop){(size_t)bf_shape_elements(&s->runs),
+                                         BF_CEIL_DIV((size_t)SHARED_ELEMENTS, BF_MAX(s->run, 1)),
+                                         cost, scale_runs, s});
 }
 
 static bf_status scale_constant(rewriter *r, int index)
@@ -59,7 +70,7 @@ static bf_status scale_constant(rewriter *r, int index)
     if (is_pinned(r, own->reads) && is_pinned(r, own->writes))
         return BF_OK;
     int value = bf_graph_find_value(r->graph, r->channels->net->graph->values[index].name);
-    scaling s = {own, &r->graph->values[value].tensor, r->scales, r->cores, NULL};
+    scaling s = {own, &r->graph->values[value].tensor, r->scales, .cores = r->cores};
     return bf_graph_rewrite_constant(r->graph, value, write_scaled, &s, r->err);
 }
 
