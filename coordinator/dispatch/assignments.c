@@ -89,37 +89,42 @@ static bool may_take(const bf_hub *hub, const bf_peer *peer)
             !has_sound_worker(hub, NULL));
 }
 
-static bool runs_on(const bf_peer *peer, const bf_queue *queue)
+/* Beside a job of this queue, a task that is much shorter will soon be gone. Making way for it
+ * would crowd the long ones onto the other workers. */
+static bool is_brief(const bf_task *task, const bf_queue *queue)
 {
-    for (int i = 0; i < peer->threads; i++)
-        if (peer->assignments[i].task && peer->assignments[i].task->queue == queue)
+    const double usual = queue->work_left / (double)(queue->count - queue->done);
+    return task->queue != queue && task->job->work < usual / MUCH_SHORTER;
+}
+
+static bool has_straggler(const bf_hub *hub, const bf_peer *peer, const bf_queue *foreseen)
+{
+    for (int i = 0; i < peer->threads; i++) {
+        const bf_task *task = peer->assignments[i].task;
+        if (task && task->queue == hub->queue && !is_brief(task, foreseen))
             return true;
+    }
     return false;
 }
 
 /* A foreseen job would take helpers from the batch's last jobs, so it waits for a worker that has
  * none of those, if there is one. */
-static void shield_stragglers(bf_hub *hub)
+static void shield_stragglers(bf_hub *hub, const bf_queue *foreseen)
 {
     bool any_clear = false;
     for (bf_peer *peer = hub->peers; peer; peer = peer->next) {
-        peer->shielded = runs_on(peer, hub->queue);
+        peer->shielded = has_straggler(hub, peer, foreseen);
         any_clear |= peer->admitted && !peer->shielded;
     }
     for (bf_peer *peer = hub->peers; peer; peer = peer->next)
         peer->shielded &= any_clear;
 }
 
-/* Foreseen jobs that are much shorter than the batch's will soon be gone, and counting them would
- * crowd the long ones onto the other workers. */
 static int load_for(const bf_queue *queue, const bf_peer *peer)
 {
-    const double least = queue->work_left / (double)(queue->count - queue->done) / MUCH_SHORTER;
     int load = peer->busy;
-    for (int i = 0; queue->need == BF_ASKED && i < peer->threads; i++) {
-        const bf_task *task = peer->assignments[i].task;
-        load -= task && task->queue != queue && task->job->work < least;
-    }
+    for (int i = 0; i < peer->threads; i++)
+        load -= peer->assignments[i].task && is_brief(peer->assignments[i].task, queue);
     return load;
 }
 
@@ -156,9 +161,12 @@ void bf_hub_assign(bf_hub *hub)
     /* A job that is tried again may be waiting for a worker to fall idle. */
     if (!hub->foreseen || (hub->queue && hub->queue->requeued))
         return;
-    shield_stragglers(hub);
-    for (bf_queue *queue = hub->foreseen; queue && idle > 0; queue = queue->next)
+    for (bf_queue *queue = hub->foreseen; queue && idle > 0; queue = queue->next) {
+        if (!bf_queue_has_waiting(queue))
+            continue;
+        shield_stragglers(hub, queue);
         idle = deal(hub, queue, idle);
+    }
 }
 
 static void share_tasks(bf_queue *queue, bf_queue *other)

@@ -41,7 +41,7 @@ typedef struct bf_peer {
     bool local;
     bool admitted; /* it has reproduced the probe's result */
     bool reserved; /* for a job that must run alone */
-    bool shielded; /* from foreseen jobs, for this turn */
+    bool shielded; /* from the foreseen jobs that are being dealt */
     double joined_at, heard_at;
     int64_t finished, failed;
     int failures_in_a_row;

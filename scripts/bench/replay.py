@@ -15,7 +15,7 @@ HASH_BYTES = 32
 CORES = [8, 64, 256]
 WORKER_CORES = 8
 SPARE_CORES = 8  # that guesses leave idle
-MUCH_SHORTER = 4  # than a batch's jobs, for a foreseen one that is no load beside them
+MUCH_SHORTER = 4  # than the jobs that are being dealt, for another that is not in their way
 RECORD_VERSION = 2
 SURE, GUESSED = -1, -2
 STEP_FIELDS = 5
@@ -76,6 +76,16 @@ class Batch:
         return sum(job.work for job in self.own_work() + self.jobs)
 
 
+class Queue:
+    def __init__(self, jobs: list[Job], spare: int = 0) -> None:
+        self.jobs, self.waiting = set(jobs), deque(jobs)
+        self.spare = spare  # the cores that it leaves idle
+        self.brief = sum(job.work for job in jobs) / max(len(jobs), 1) / MUCH_SHORTER
+
+    def in_its_way(self, running: list[Running]) -> list[Job]:
+        return [r.job for r in running if r.job in self.jobs or r.job.work >= self.brief]
+
+
 class Cluster:
     """Deals jobs out as the coordinator does: in order, each to the least busy worker."""
 
@@ -83,32 +93,30 @@ class Cluster:
         self.cores = worker_cores
         self.workers: list[list[Running]] = [[] for _ in range(cores // worker_cores)]
         self.now = 0.0
-        self.batch: set[Job] = set()
-        self.least_load = 0.0
-        self.asked: deque[Job] = deque()
-        self.foreseen: list[tuple[deque[Job], int]] = []  # with the cores that they leave idle
+        self.batch = Queue([])
+        self.foreseen: list[Queue] = []
         self.sequels: list[Sequel] = []
         self.started: set[Job] = set()
         self.finished: set[Job] = set()
 
-    def load_for_batch(self, running: list[Running]) -> int:
-        return sum(r.job in self.batch or r.job.work >= self.least_load for r in running)
-
-    def deal_to(self, workers: list[list[Running]], waiting: deque[Job], spare: int) -> None:
+    def deal_to(self, workers: list[list[Running]], queue: Queue) -> None:
         idle = sum(self.cores - len(running) for running in self.workers)
-        load = self.load_for_batch if waiting is self.asked else len
-        while waiting and idle > spare and (free := [w for w in workers if len(w) < self.cores]):
-            if (job := waiting.popleft()).work > 0 and job not in self.started:
+        while (
+            queue.waiting
+            and idle > queue.spare
+            and (free := [w for w in workers if len(w) < self.cores])
+        ):
+            if (job := queue.waiting.popleft()).work > 0 and job not in self.started:
                 self.started.add(job)
-                min(free, key=load).append(Running(job))
+                min(free, key=lambda w: len(queue.in_its_way(w))).append(Running(job))
                 idle -= 1
 
     def deal(self) -> None:
-        self.deal_to(self.workers, self.asked, 0)
-        self.foreseen = [queue for queue in self.foreseen if queue[0]]
-        clear = [w for w in self.workers if not any(r.job in self.batch for r in w)]
-        for waiting, spare in reversed(self.foreseen):
-            self.deal_to(clear or self.workers, waiting, spare)
+        self.deal_to(self.workers, self.batch)
+        self.foreseen = [queue for queue in self.foreseen if queue.waiting]
+        for queue in reversed(self.foreseen):
+            clear = [w for w in self.workers if self.batch.jobs.isdisjoint(queue.in_its_way(w))]
+            self.deal_to(clear or self.workers, queue)
 
     def advance(self, most: float) -> float:
         """Until a job ends, or by so many seconds. Returns how many have passed."""
@@ -127,7 +135,7 @@ class Cluster:
             if isinstance(step, Sequel):
                 self.sequels.append(step)
             elif isinstance(step, Foreseen):
-                self.foreseen.append((deque(step.jobs), SPARE_CORES * step.guessed))
+                self.foreseen.append(Queue(step.jobs, SPARE_CORES * step.guessed))
             else:
                 left = step.seconds(self.cores)
                 while left > 0:
@@ -139,8 +147,7 @@ class Cluster:
     def run(self, batch: Batch) -> float:
         start = self.now
         self.coordinate(batch.steps)
-        self.batch, self.asked = set(batch.jobs), deque(batch.jobs)
-        self.least_load = sum(j.work for j in batch.jobs) / max(len(batch.jobs), 1) / MUCH_SHORTER
+        self.batch = Queue(batch.jobs)
         while True:
             if due := next((s for s in self.sequels if self.has_done(s.awaited)), None):
                 self.sequels.remove(due)

@@ -143,6 +143,12 @@ def test_the_replay_spreads_long_jobs_whatever_short_ones_were_foreseen():
     assert walls(batches, 6, 3) == pytest.approx([11])
 
 
+def test_the_replay_spreads_long_foreseen_jobs_whatever_short_ones_the_batch_has():
+    early = [Job(40, shared=40), Job(40, shared=40)]
+    batches = [Batch("first", [Foreseen(early)], [Job(1)]), Batch("second", [], early)]
+    assert sum(walls(batches, 8, 4)) == pytest.approx(10.25)
+
+
 def test_the_replay_charges_a_sequel_its_time_but_counts_no_work():
     short, long, next_job = Job(1), Job(4), Job(3)
     sequel = Sequel([short], [Job(0.5), Foreseen([next_job])])

@@ -154,6 +154,31 @@ START_TEST(short_foreseen_jobs_do_not_crowd_a_batch_onto_other_workers)
 }
 END_TEST
 
+/* One worker has the batch's only job when another joins and four jobs are foreseen. */
+START_TEST(long_foreseen_jobs_make_no_way_for_a_short_one_of_the_batch)
+{
+    const bool is_long = _i;
+    bf_arena arena = {0};
+    bf_queue foreseen, batch;
+    for (int i = 1; i < 5; i++)
+        jobs[i].work = is_long ? 10 : 1;
+    ASSERT_OK(bf_queue_init(&batch, jobs, 1, store, &arena, ERR));
+    ASSERT_OK(bf_queue_init(&foreseen, jobs + 1, 4, store, &arena, ERR));
+    foreseen.need = BF_SURE;
+    bf_hub hub = {.queue = &batch};
+    bf_peer *early = add_peer(&hub, 8, &arena);
+    bf_hub_assign(&hub);
+    bf_peer *late = add_peer(&hub, 8, &arena);
+    hub.foreseen = &foreseen;
+    bf_hub_assign(&hub);
+    ck_assert_int_eq(late->busy, is_long ? 2 : 4);
+    ck_assert_int_eq(early->busy + late->busy, 5);
+    bf_outbox_clear(&early->outbox);
+    bf_outbox_clear(&late->outbox);
+    bf_arena_clear(&arena);
+}
+END_TEST
+
 static bool is_stored(const bf_job *job)
 {
     bf_hash key = bf_job_key(job->spec);
@@ -300,6 +325,7 @@ BF_SUITE(dispatch)
     tcase_add_test(tests, an_error_or_an_interrupt_ends_only_its_batch);
     tcase_add_test(tests, suspects_wait_for_an_idle_worker_and_stragglers_for_another);
     tcase_add_loop_test(tests, short_foreseen_jobs_do_not_crowd_a_batch_onto_other_workers, 0, 2);
+    tcase_add_loop_test(tests, long_foreseen_jobs_make_no_way_for_a_short_one_of_the_batch, 0, 2);
     tcase_add_test(tests, foreseen_jobs_run_without_a_batch);
     tcase_add_loop_test(tests, a_batch_takes_over_foreseen_jobs_however_far_they_have_come, 0, 8);
     tcase_add_test(tests, a_foreseen_failure_waits_for_the_batch_that_asks);
