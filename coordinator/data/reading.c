@@ -212,9 +212,9 @@ bf_status bf_data_read_inputs(bf_data *data, const bf_net *net, const size_t *in
 static bf_status read_in_turns(reading *r, const bf_shard_stream *stream, size_t index,
                                bf_turns *turns)
 {
+    BF_TRY(create_shard(r, bf_data_label_count(r->data), &r->scratch));
     BF_TRY(bf_turns_begin(turns, r->err));
     BF_TRY(stream->announce(stream->user, index * stream->shard_size, r->err));
-    BF_TRY(create_shard(r, bf_data_label_count(r->data), &r->scratch));
     BF_TRY(fetch_all(r));
     bf_turns_end(turns);
     BF_TRY(convert_all(r));
