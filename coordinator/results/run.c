@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "common/base/file.h"
 #include "common/base/util.h"
@@ -160,6 +161,17 @@ bf_status bf_run_claim(const char *folder, const bf_run_identity *subject, const
         }
         BF_TRY(mended ? status : bf_store_mend(run->store, log, err));
     }
+    return bf_run_set_subject(run, subject, err);
+}
+
+bf_status bf_run_create(const char *folder, bf_run *run, bf_error *err)
+{
+    return mkdir(folder, 0777) == 0 ? bf_store_open(folder, BF_STORE_SEARCH, &run->store, err)
+                                    : BF_OK;
+}
+
+bf_status bf_run_set_subject(bf_run *run, const bf_run_identity *subject, bf_error *err)
+{
     bf_buffer bytes = {0};
     bf_run_identity_pack(subject, &bytes);
     run->newly_claimed = true;

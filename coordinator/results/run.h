@@ -37,6 +37,11 @@ bf_status bf_run_open(const char *folder, bf_run *run, bf_error *err);
 bf_status bf_run_claim(const char *folder, const bf_run_identity *subject, const bf_log *log,
                        bf_run *run, bf_error *err);
 
+/* The same in two steps, for a folder that is not there yet, so that work can start before its
+ * subject is known. The first leaves run->store NULL unless it made the folder. */
+bf_status bf_run_create(const char *folder, bf_run *run, bf_error *err);
+bf_status bf_run_set_subject(bf_run *run, const bf_run_identity *subject, bf_error *err);
+
 /* Undoes a claim that created the run, so that a corrected model or data may have the folder. */
 void bf_run_release(bf_run *run);
 

@@ -262,31 +262,34 @@ void bf_workload_close(bf_workload *workload)
 
 typedef struct {
     bf_workload *workload;
-    const volatile sig_atomic_t *interrupted;
-    bf_data_identity *data;
-} identifying;
+    bf_run *run;
+    bf_run_identity subject;
+} claiming;
 
-/* The model's file is one long hash, which so takes no time of its own. */
-static bf_status identify_part(void *user, size_t part, bf_error *err)
+static bf_status identify_data(claiming *c, const volatile sig_atomic_t *interrupted, bf_error *err)
 {
-    const identifying *i = user;
-    bf_workload *workload = i->workload;
-    if (part == 0)
-        return bf_workload_identify(workload, err);
+    bf_workload *workload = c->workload;
+    c->subject.preprocessing =
+        bf_preprocessing_words(&workload->data_args->preprocessing, &c->run->arena);
+    if (!c->subject.preprocessing)
+        return BF_NO_MEMORY(err);
     return bf_data_identify(workload->data, workload->net, (size_t)workload->data_args->samples,
-                            &workload->cores, workload->log, i->interrupted, i->data, err);
+                            &workload->cores, workload->log, interrupted, &c->subject.data, err);
 }
 
-static bf_status identify(bf_workload *workload, const volatile sig_atomic_t *interrupted,
-                          bf_arena *arena, bf_run_identity *out, bf_error *err)
+static bf_status identify_model(claiming *c, bf_error *err)
 {
-    out->model_name = basename(workload->path);
-    if (!(out->preprocessing = bf_preprocessing_words(&workload->data_args->preprocessing, arena)))
-        return BF_NO_MEMORY(err);
-    BF_TRY(bf_parallel_try(&workload->cores, 2, INFINITY, identify_part,
-                           &(identifying){workload, interrupted, &out->data}, err));
-    out->model = workload->identity;
+    BF_TRY(bf_workload_identify(c->workload, err));
+    c->subject.model_name = basename(c->workload->path);
+    c->subject.model = c->workload->identity;
     return BF_OK;
+}
+
+static bf_status claim_new_run(void *user, bf_error *err)
+{
+    claiming *c = user;
+    BF_TRY(identify_model(c, err));
+    return bf_run_set_subject(c->run, &c->subject, err);
 }
 
 /* So that `eval` finds the file from another folder. Anything else stays as it is. */
@@ -326,9 +329,15 @@ static int own_threads(const bf_search_request *request)
     return request->threads > 0 ? request->threads : bf_cpus_available();
 }
 
+static bool has_many_workers(const bf_workload *workload, const bf_search_request *request)
+{
+    return request->listen || (own_threads(request) > FEW_THREADS && !workload->device);
+}
+
+/* `unclaimed` is NULL once the run has its subject. */
 static bf_status search_and_record(bf_workload *workload, const bf_search_request *request,
                                    const volatile sig_atomic_t *interrupted, bf_run *run,
-                                   bf_error *err)
+                                   claiming *unclaimed, bf_error *err)
 {
     bf_dispatch_options cluster = {.store = run->store,
                                    .kernels = workload->kernels,
@@ -349,11 +358,11 @@ static bf_status search_and_record(bf_workload *workload, const bf_search_reques
                                .store = run->store,
                                .cores = &workload->cores,
                                .remote_workers = request->listen != NULL,
-                               .many_workers =
-                                   request->listen ||
-                                   (own_threads(request) > FEW_THREADS && !workload->device),
+                               .many_workers = has_many_workers(workload, request),
                                .log = workload->log,
-                               .file_size = file_size};
+                               .file_size = file_size,
+                               .meanwhile = unclaimed ? claim_new_run : NULL,
+                               .user = unclaimed};
     bf_search_options options = request->options;
     options.samples = (size_t)workload->data_args->samples;
     bf_search_result result;
@@ -395,11 +404,19 @@ bf_status bf_workload_search(bf_workload *workload, const bf_search_request *req
     /* The samples are read twice: to identify them, and for the search. */
     BF_TRY(bf_data_remember(workload->data, &workload->cores, err));
     BF_TRY(bf_ragged_check(workload, workload->net, err));
-    bf_run_identity subject;
-    BF_TRY(identify(workload, interrupted, &run->arena, &subject, err));
-    BF_TRY(bf_run_claim(request->folder, &subject, workload->log, run, err));
-    bf_status status =
-        *interrupted ? BF_STOPPED : search_and_record(workload, request, interrupted, run, err);
+    claiming claim = {workload, .run = run};
+    BF_TRY(identify_data(&claim, interrupted, err));
+    /* The model's file is one long hash. In a new run, many workers need not wait for it. */
+    if (has_many_workers(workload, request))
+        BF_TRY(bf_run_create(request->folder, run, err));
+    claiming *unclaimed = run->store ? &claim : NULL;
+    if (!unclaimed) {
+        BF_TRY(identify_model(&claim, err));
+        BF_TRY(bf_run_claim(request->folder, &claim.subject, workload->log, run, err));
+    }
+    bf_status status = *interrupted
+                           ? BF_STOPPED
+                           : search_and_record(workload, request, interrupted, run, unclaimed, err);
     if (status == BF_BAD_INPUT)
         bf_run_release(run);
     return status == BF_STOPPED && *interrupted ? BF_FAIL(err, BF_STOPPED, "interrupted") : status;

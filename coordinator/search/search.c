@@ -66,6 +66,8 @@ static bf_status start(bf_searching *s)
     BF_TRY(bf_search_take_net(s, s->net));
     BF_TRY(bf_search_store_net(s));
     BF_TRY(bf_samples_split(s, scout_ahead));
+    if (s->in->meanwhile)
+        BF_TRY(s->in->meanwhile(s->in->user, s->err));
     s->guide = bf_search_guide(s);
     bf_data_remark(s->in->data);
     s->outlook = (bf_outlook){.log = s->in->log, .deadline = s->options->deadline};

@@ -40,6 +40,9 @@ typedef struct {
     /* Where the stored size is that of a file: the bytes of a point's export. */
     bf_status (*file_size)(const bf_graph *portable, const bf_net *net, const bf_point *point,
                            const bf_blobs *blobs, int64_t *bytes, bf_error *err);
+    /* NULL, or work of the caller's for when the workers have their first jobs. */
+    bf_status (*meanwhile)(void *user, bf_error *err);
+    void *user;
 } bf_search_inputs;
 
 /* A point, as measured on the validation samples. Its weights are in the store. */

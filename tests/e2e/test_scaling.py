@@ -200,6 +200,18 @@ def test_guesses_change_neither_the_frontier_nor_what_is_said(tmp_path, spread):
     assert len({(tmp_path / n / "frontier.json").read_bytes() for n in ("1", "24")}) == 1
 
 
+def test_a_run_that_many_workers_began_knows_its_model_and_data(tmp_path):
+    def search(spread, *options, status):
+        words = [*uneven_search(tmp_path, spread), *options, "-o", tmp_path / "run"]
+        return bitfront(*words, status=status).stderr
+
+    search(1, "--threads", "24", status=0)
+    for threads in ("1", "24"):
+        assert "another model" in search(2, "--threads", threads, status=2)
+        assert "other data" in search(1, "--threads", threads, "--scale", "2", status=2)
+        search(1, "--threads", threads, status=0)
+
+
 def test_many_workers_are_told_of_jobs_before_the_stages_that_ask_for_them(tmp_path):
     bitfront(*uneven_search(tmp_path, 1), "--threads", "24", "-o", tmp_path / "run")
     batches = {batch.stage: batch for batch in reversed(recorded_batches(tmp_path / "run"))}
