@@ -10,13 +10,14 @@
 
 /* Together they have more rows than a layer samples. */
 enum { SHARDS = 3, SAMPLES = 9, LAYERS = 2, WIDTH = 40 };
+enum { MANY_SHARDS = 28 };                    /* for several waves of a refit's pass */
 enum { THREE_LEVELS = 9, GROUPS_OF_16 = 31 }; /* formats */
 
 static bf_arena arena;
 static bf_store *store;
 static bf_net *net;
 static bf_runner *runner;
-static bf_hash shards[SHARDS];
+static bf_hash shards[MANY_SHARDS];
 static bf_subject subject;
 
 /* These three take over `bytes` and `spec`. */
@@ -45,6 +46,21 @@ static void expect(bf_buffer *spec, bf_span expected)
     ASSERT_SAME_BYTES(result.data, expected.data, result.size);
 }
 
+static void draw_shards(int count)
+{
+    bf_buffer bytes = {0};
+    bf_random random = {2};
+    for (int i = 0; i < count; i++) {
+        bf_shard shard;
+        ASSERT_OK(bf_shard_create(net, SAMPLES, 0, &arena, &shard, ERR));
+        draw_reals(&random, (size_t)SAMPLES * NET_ROWS * WIDTH, shard.inputs[0]);
+        bf_shard_pack(net, &shard, &bytes);
+        shards[i] = put(&bytes);
+    }
+    subject.shard_count = count;
+    subject.runs = count * SAMPLES;
+}
+
 static void set_up(void)
 {
     enter_folder();
@@ -52,19 +68,11 @@ static void set_up(void)
     bf_job_env env = {.kernels = bf_kernels_at(0), .blobs = bf_store_blobs(store)};
     ASSERT_OK(bf_runner_create(&env, &runner, ERR));
     net = dense_net_of_width(env.kernels, WIDTH);
-    bf_buffer bytes = {0};
-    bf_random random = {2};
-    for (int i = 0; i < SHARDS; i++) {
-        bf_shard shard;
-        ASSERT_OK(bf_shard_create(net, SAMPLES, 0, &arena, &shard, ERR));
-        draw_reals(&random, (size_t)SAMPLES * NET_ROWS * WIDTH, shard.inputs[0]);
-        bf_shard_pack(net, &shard, &bytes);
-        shards[i] = put(&bytes);
-    }
     bf_blobs blobs = bf_store_blobs(store);
     bf_net_hashes saved;
     ASSERT_OK(bf_net_save(net, &blobs, &saved, ERR));
-    subject = (bf_subject){saved.for_jobs, SHARDS, shards, SHARDS * SAMPLES, BF_SAVE_FLOAT, false};
+    subject = (bf_subject){saved.for_jobs, 0, shards, 0, BF_SAVE_FLOAT, false};
+    draw_shards(SHARDS);
 }
 
 static void tear_down(void)
@@ -78,17 +86,18 @@ static void tear_down(void)
 
 static bf_hash trace(bf_trace_kind kind)
 {
-    bf_hash parts[LAYERS][SHARDS];
+    const int count = subject.shard_count;
+    bf_hash parts[LAYERS * MANY_SHARDS];
     bf_buffer bytes = {0};
-    for (int i = 0; i < SHARDS; i++) {
+    for (int i = 0; i < count; i++) {
         bf_trace_request request = {kind, LAYERS, (bool[]){true, true}, i * SAMPLES, subject.runs};
         bf_trace_spec(&(bf_subject){subject.net, 1, shards + i, SAMPLES, BF_SAVE_FLOAT, false},
                       &request, &bytes);
         bf_reader in = {.rest = run(&bytes)};
         for (int layer = 0; layer < LAYERS; layer++)
-            parts[layer][i] = bf_unpack_hash(&in);
+            parts[layer * count + i] = bf_unpack_hash(&in);
     }
-    bf_buffer_append(&bytes, parts, sizeof parts);
+    bf_buffer_append(&bytes, parts, LAYERS * (size_t)count * sizeof *parts);
     return put(&bytes);
 }
 
@@ -141,20 +150,26 @@ START_TEST(a_factor_alone_is_refused_for_groups)
 }
 END_TEST
 
+/* Float inputs go into a single part, which is then filled one wave behind. */
 START_TEST(a_refit_is_the_same_from_a_trace)
 {
+    const bool in_waves = _i;
     bf_point point;
     bf_buffer spec = {0};
     ASSERT_OK(bf_point_create(net, &arena, &point, ERR));
     for (int site = 0; site < net->space.site_count; site++) {
         bf_point_set(&point, site, 4);
         point.grids[site] = (bf_grid){0.25F, 8};
+        if (site >= net->space.weight_count && in_waves)
+            bf_point_set(&point, site, BF_FLOAT_BITS);
         if (site >= net->space.weight_count)
             continue;
         bf_round_spec(&subject, NULL, &(bf_round_request){.site = site, .formats = BF_FORMAT(4)}, 1,
                       &spec);
         point.weights[site] = bf_rounded_unpack(&(bf_reader){.rest = run(&spec)}).weight;
     }
+    if (in_waves)
+        draw_shards(MANY_SHARDS);
     bf_hash targets = trace(BF_TRACE_TARGETS);
     bf_refit_spec(&subject, NULL, net, &point, 0.8, (bf_size_limit){0}, &spec);
     bf_span expected = run(&spec);
@@ -169,5 +184,5 @@ BF_SUITE(trace)
     tcase_add_loop_test(tests, rounding_is_the_same_from_a_trace_and_from_a_survey, 0,
                         2 * BF_COUNT(surveys));
     tcase_add_test(tests, a_factor_alone_is_refused_for_groups);
-    tcase_add_test(tests, a_refit_is_the_same_from_a_trace);
+    tcase_add_loop_test(tests, a_refit_is_the_same_from_a_trace, 0, 2);
 }
