@@ -120,62 +120,60 @@ START_TEST(suspects_wait_for_an_idle_worker_and_stragglers_for_another)
 }
 END_TEST
 
-static bf_peer *add_peer(bf_hub *hub, int threads, bf_arena *arena)
+static bf_peer *add_peer_and_deal(bf_hub *hub, bf_queue *queue, bf_arena *arena)
 {
+    const int threads = 8;
     bf_peer *peer =
         bf_arena_alloc(arena, 1, sizeof *peer + (size_t)threads * sizeof(bf_assignment));
     *peer = (bf_peer){hub->peers, ++hub->admitted_count, .local = true, .admitted = true,
                       .threads = threads};
-    return hub->peers = peer;
+    hub->peers = peer;
+    *(queue->need == BF_ASKED ? &hub->queue : &hub->foreseen) = queue;
+    bf_hub_assign(hub);
+    return peer;
 }
 
-/* One worker has two foreseen jobs when another joins and the batch comes. */
+typedef struct {
+    int early, late;
+} busy_threads;
+
+/* One worker has the first `count` jobs when another joins and four more come, with that
+ * `need`. One of the two lots is the batch, and the other is foreseen. */
+static busy_threads deal_four_more(size_t count, bf_need need, bool are_long)
+{
+    bf_arena arena = {0};
+    bf_queue first, more;
+    for (size_t i = count; i < count + 4; i++)
+        jobs[i].work = are_long ? 10 : 1;
+    ASSERT_OK(bf_queue_init(&first, jobs, count, store, &arena, ERR));
+    ASSERT_OK(bf_queue_init(&more, jobs + count, 4, store, &arena, ERR));
+    first.need = need == BF_ASKED ? BF_SURE : BF_ASKED;
+    more.need = need;
+    bf_hub hub = {0};
+    bf_peer *early = add_peer_and_deal(&hub, &first, &arena);
+    bf_peer *late = add_peer_and_deal(&hub, &more, &arena);
+    const busy_threads busy = {early->busy, late->busy};
+    bf_outbox_clear(&early->outbox);
+    bf_outbox_clear(&late->outbox);
+    bf_arena_clear(&arena);
+    return busy;
+}
+
 START_TEST(short_foreseen_jobs_do_not_crowd_a_batch_onto_other_workers)
 {
     const bool is_long = _i;
-    bf_arena arena = {0};
-    bf_queue foreseen, batch;
-    for (int i = 2; i < 6; i++)
-        jobs[i].work = is_long ? 10 : 1;
-    ASSERT_OK(bf_queue_init(&foreseen, jobs, 2, store, &arena, ERR));
-    ASSERT_OK(bf_queue_init(&batch, jobs + 2, 4, store, &arena, ERR));
-    foreseen.need = BF_SURE;
-    bf_hub hub = {.foreseen = &foreseen};
-    bf_peer *early = add_peer(&hub, 8, &arena);
-    bf_hub_assign(&hub);
-    bf_peer *late = add_peer(&hub, 8, &arena);
-    hub.queue = &batch;
-    bf_hub_assign(&hub);
-    ck_assert_int_eq(late->busy, is_long ? 2 : 3);
-    ck_assert_int_eq(early->busy + late->busy, 6);
-    bf_outbox_clear(&early->outbox);
-    bf_outbox_clear(&late->outbox);
-    bf_arena_clear(&arena);
+    const busy_threads busy = deal_four_more(2, BF_ASKED, is_long);
+    ck_assert_int_eq(busy.late, is_long ? 2 : 3);
+    ck_assert_int_eq(busy.early + busy.late, 6);
 }
 END_TEST
 
-/* One worker has the batch's only job when another joins and four jobs are foreseen. */
 START_TEST(long_foreseen_jobs_make_no_way_for_a_short_one_of_the_batch)
 {
     const bool is_long = _i;
-    bf_arena arena = {0};
-    bf_queue foreseen, batch;
-    for (int i = 1; i < 5; i++)
-        jobs[i].work = is_long ? 10 : 1;
-    ASSERT_OK(bf_queue_init(&batch, jobs, 1, store, &arena, ERR));
-    ASSERT_OK(bf_queue_init(&foreseen, jobs + 1, 4, store, &arena, ERR));
-    foreseen.need = BF_SURE;
-    bf_hub hub = {.queue = &batch};
-    bf_peer *early = add_peer(&hub, 8, &arena);
-    bf_hub_assign(&hub);
-    bf_peer *late = add_peer(&hub, 8, &arena);
-    hub.foreseen = &foreseen;
-    bf_hub_assign(&hub);
-    ck_assert_int_eq(late->busy, is_long ? 2 : 4);
-    ck_assert_int_eq(early->busy + late->busy, 5);
-    bf_outbox_clear(&early->outbox);
-    bf_outbox_clear(&late->outbox);
-    bf_arena_clear(&arena);
+    const busy_threads busy = deal_four_more(1, BF_SURE, is_long);
+    ck_assert_int_eq(busy.late, is_long ? 2 : 4);
+    ck_assert_int_eq(busy.early + busy.late, 5);
 }
 END_TEST
 
