@@ -20,8 +20,8 @@ struct pass {
     bf_moments *parts[BF_MOST_PARTS]; /* to which the pairs are dealt in turn */
     bf_moments_options options;       /* of each part */
     bf_rounding codes;
-    bf_wave wave;
-    size_t prepared; /* the pairs before this one have been, unless they are done */
+    const bf_wave *wave;
+    size_t prepared; /* the pairs before this one need no more preparing */
     size_t due;      /* those before this one are going into their parts */
     float **traced;  /* the targets of each pair that is in memory */
 };
@@ -36,7 +36,7 @@ static size_t count_targets(const pass *p, size_t first, size_t end)
 {
     if (first == end)
         return 0;
-    const bf_frame_pair *pairs = p->wave.pairs, *last = &pairs[end - 1];
+    const bf_frame_pair *pairs = p->wave->pairs, *last = &pairs[end - 1];
     const size_t rows =
         bf_picker_before(&p->picker, last->first_run + (size_t)last->quantized->runs);
     return (rows - bf_picker_before(&p->picker, pairs[first].first_run)) * p->channels;
@@ -53,7 +53,7 @@ static bf_status advance(const pass *p, bf_engine *engine, const bf_frame_pair *
 static bf_status find_targets(const pass *p, size_t index, bf_targets *t, bf_block *held[2],
                               bf_error *err)
 {
-    const bf_frame_pair *pair = &p->wave.pairs[index];
+    const bf_frame_pair *pair = &p->wave->pairs[index];
     t->values = p->traced[index];
     if (!is_traced(p)) {
         size_t most = p->picker.run_rows * p->channels * (size_t)pair->quantized->runs;
@@ -71,7 +71,7 @@ static bf_status find_targets(const pass *p, size_t index, bf_targets *t, bf_blo
 /* All that can be done for a pair without its part. */
 static bf_status prepare(pass *p, bf_engine *engine, size_t index, bf_error *err)
 {
-    const bf_frame_pair *pair = &p->wave.pairs[index];
+    const bf_frame_pair *pair = &p->wave->pairs[index];
     const int runs = pair->quantized->runs;
     BF_TRY(advance(p, engine, pair, err));
     if (!is_traced(p) || !bf_aim_adjusts(&p->aim))
@@ -93,7 +93,7 @@ static bf_status prepare(pass *p, bf_engine *engine, size_t index, bf_error *err
 
 static bf_status observe(pass *p, bf_engine *engine, size_t index, bf_error *err)
 {
-    const bf_frame_pair *pair = &p->wave.pairs[index];
+    const bf_frame_pair *pair = &p->wave->pairs[index];
     bf_moments **part = &p->parts[index % p->part_count];
     if (!*part)
         BF_TRY(bf_moments_create(&p->options, engine->kernels, part, err));
@@ -111,7 +111,7 @@ static bf_status observe(pass *p, bf_engine *engine, size_t index, bf_error *err
 
 static bf_status on_a_lane(pass *p, pair_task *task, size_t index, bf_error *err)
 {
-    const bf_frame_pair *pair = &p->wave.pairs[index];
+    const bf_frame_pair *pair = &p->wave->pairs[index];
     bf_engine *home = p->all->work->engine, *lane;
     BF_TRY(bf_engine_claim_lane(home, &lane, err));
     pair->floats->pool = pair->quantized->pool = &lane->pool;
@@ -126,7 +126,7 @@ static bf_status on_a_lane(pass *p, pair_task *task, size_t index, bf_error *err
 static bf_status fill_part(void *user, size_t part, bf_error *err)
 {
     pass *p = user;
-    for (size_t i = p->wave.done; i < p->due; i++)
+    for (size_t i = p->wave->done; i < p->due; i++)
         if (i % p->part_count == part)
             BF_TRY(on_a_lane(p, observe, i, err));
     if (p->due == bf_stash_count(p->all->stash))
@@ -140,7 +140,7 @@ static bf_status fill_or_prepare(void *user, size_t piece, bf_error *err)
     pass *p = user;
     return piece < p->part_count
                ? fill_part(p, piece, err)
-               : on_a_lane(p, prepare, p->wave.first + piece - p->part_count, err);
+               : on_a_lane(p, prepare, p->wave->first + piece - p->part_count, err);
 }
 
 static bf_status share(pass *p, size_t count, bf_status (*task)(void *, size_t, bf_error *))
@@ -153,7 +153,7 @@ static bf_status share(pass *p, size_t count, bf_status (*task)(void *, size_t, 
 
 static bf_status take_targets(pass *p)
 {
-    const bf_wave *wave = &p->wave;
+    const bf_wave *wave = p->wave;
     BF_TRY(bf_playback_load(&p->all->targets, count_targets(p, wave->first, wave->end),
                             count_targets(p, wave->done, wave->first)));
     for (size_t i = wave->first; i < wave->end; i++)
@@ -164,7 +164,7 @@ static bf_status take_targets(pass *p)
 static bf_status visit(void *user, bf_wave *wave)
 {
     pass *p = user;
-    p->wave = *wave;
+    p->wave = wave;
     if (is_traced(p))
         BF_TRY(take_targets(p));
     /* Pairs make finer pieces than parts do, but a small block is better finished while it is in
@@ -175,14 +175,14 @@ static bf_status visit(void *user, bf_wave *wave)
     if (prepares) {
         p->due = wave->first;
         BF_TRY(share(p, p->part_count + count, fill_or_prepare));
-        p->wave.done = p->due;
+        wave->done = p->due;
         p->prepared = wave->end;
     }
     if (!prepares || wave->end == bf_stash_count(p->all->stash)) {
         p->due = wave->end;
         BF_TRY(share(p, p->part_count, fill_part));
+        wave->done = p->due;
     }
-    wave->done = p->due;
     return BF_OK;
 }
 
