@@ -1,5 +1,6 @@
 #include "common/base/text.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -145,7 +146,8 @@ bf_number_text bf_text_number(double value)
         snprintf(number.text, sizeof number.text, "%.0f", value);
         return number;
     }
-    for (int digits = 1; digits <= 17; digits++) {
+    /* %g drops closing zeros, so a number of fewer digits comes out as it is. */
+    for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
         snprintf(number.text, sizeof number.text, "%.*g", digits, value);
         if (strtod(number.text, NULL) == value)
             break;
