@@ -10,7 +10,7 @@
 #include "coordinator/cli/arguments.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/results/shell.h"
-#include "coordinator/run/workload.h"
+#include "coordinator/run/searching.h"
 
 enum { MAX_THREADS = 4096, OPEN_FOLDERS = 8 };
 

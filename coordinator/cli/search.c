@@ -10,7 +10,7 @@
 #include "coordinator/cli/selection.h"
 #include "coordinator/cli/summary.h"
 #include "coordinator/report/report.h"
-#include "coordinator/run/workload.h"
+#include "coordinator/run/searching.h"
 #include "worker/device/options.h"
 
 enum { SUMMARY_ROWS = 12, MAX_POINTS = 10000 };

@@ -1,28 +1,17 @@
 #include "coordinator/run/workload.h"
 
-#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/base/clock.h"
-#include "common/cli/cli.h"
 #include "common/graph/attributes.h"
 #include "common/graph/onnx.h"
-#include "common/graph/packed.h"
-#include "coordinator/export/formats.h"
-#include "coordinator/export/merged.h"
 #include "coordinator/prepare/compare.h"
 #include "coordinator/prepare/kv_cache.h"
 #include "coordinator/prepare/masks.h"
 #include "coordinator/prepare/model.h"
 #include "coordinator/prepare/shapes.h"
 #include "coordinator/prepare/twins.h"
-#include "coordinator/run/grid_hint.h"
-#include "coordinator/run/hints.h"
-#include "coordinator/run/ragged.h"
-#include "coordinator/run/recovery.h"
 #include "coordinator/target/storage.h"
-#include "worker/client/cpus.h"
 
 static bf_status part_branches(bf_workload *workload, bf_error *err)
 {
@@ -31,11 +20,6 @@ static bf_status part_branches(bf_workload *workload, bf_error *err)
     workload->merged = workload->portable;
     workload->portable = NULL;
     return bf_kv_cache_take_branch(workload->merged, false, &workload->portable, err);
-}
-
-static bf_graph *whole_model(const bf_workload *workload)
-{
-    return workload->merged ? workload->merged : workload->portable;
 }
 
 static bf_status load(bf_workload *workload, const char *path, const char *isa, bool identify,
@@ -191,8 +175,8 @@ static bf_status place(bf_workload *workload, const bf_graph *portable, const bf
     workload->space = *space;
     workload->space.files = &workload->files;
     workload->files = (bf_place_files){.arena = workload->files.arena};
-    if (space->by_stored_size && portable == whole_model(workload))
-        BF_TRY(bf_model_merge_twins(whole_model(workload), workload->log, err));
+    if (space->by_stored_size && portable == bf_workload_whole(workload))
+        BF_TRY(bf_model_merge_twins(bf_workload_whole(workload), workload->log, err));
     const bf_graph *whole = portable;
     if (workload->merged) {
         BF_TRY(choose_branch(workload, whole, shapes, err));
@@ -207,7 +191,7 @@ static bf_status place(bf_workload *workload, const bf_graph *portable, const bf
 
 bf_status bf_workload_place(bf_workload *workload, const bf_place_options *space, bf_error *err)
 {
-    return bf_workload_place_stored(workload, whole_model(workload), space, err);
+    return bf_workload_place_stored(workload, bf_workload_whole(workload), space, err);
 }
 
 bf_status bf_workload_place_stored(bf_workload *workload, const bf_graph *portable,
@@ -229,20 +213,9 @@ bf_status bf_workload_place_shapes(bf_workload *workload, const char *const *giv
     int batch;
     bf_status status = bf_shapes_resolve(workload->portable, given, count, shapes, &batch, err);
     if (status == BF_OK)
-        status = place(workload, whole_model(workload), shapes, batch, space, err);
+        status = place(workload, bf_workload_whole(workload), shapes, batch, space, err);
     free(shapes);
     return status;
-}
-
-bf_status bf_workload_open_device(bf_workload *workload, const bf_search_request *request,
-                                  bf_error *err)
-{
-    if (request->threads != 0)
-        return bf_device_open(&request->device, workload->log, &workload->device, err);
-    if (request->device.name || request->device.memory)
-        bf_log_say(workload->log, BF_LOG_NOTE,
-                   "--device has no effect with --threads 0; give it to each bitfront-worker");
-    return BF_OK;
 }
 
 void bf_workload_close(bf_workload *workload)
@@ -258,166 +231,4 @@ void bf_workload_close(bf_workload *workload)
     bf_graph_free(workload->branch);
     bf_arena_clear(&workload->files.arena);
     *workload = (bf_workload){0};
-}
-
-typedef struct {
-    bf_workload *workload;
-    bf_run *run;
-    bf_run_identity subject;
-} claiming;
-
-static bf_status identify_data(claiming *c, const volatile sig_atomic_t *interrupted, bf_error *err)
-{
-    bf_workload *workload = c->workload;
-    c->subject.preprocessing =
-        bf_preprocessing_words(&workload->data_args->preprocessing, &c->run->arena);
-    if (!c->subject.preprocessing)
-        return BF_NO_MEMORY(err);
-    return bf_data_identify(workload->data, workload->net, (size_t)workload->data_args->samples,
-                            &workload->cores, workload->log, interrupted, &c->subject.data, err);
-}
-
-static bf_status identify_model(claiming *c, bf_error *err)
-{
-    BF_TRY(bf_workload_identify(c->workload, err));
-    c->subject.model_name = basename(c->workload->path);
-    c->subject.model = c->workload->identity;
-    return BF_OK;
-}
-
-static bf_status claim_new_run(void *user, bf_error *err)
-{
-    claiming *c = user;
-    BF_TRY(identify_model(c, err));
-    return bf_run_set_subject(c->run, &c->subject, err);
-}
-
-/* So that `eval` finds the file from another folder. Anything else stays as it is. */
-static const char *absolute(const char *name, bf_arena *arena)
-{
-    char *full = name && strpbrk(name, "./") ? realpath(name, NULL) : NULL;
-    const char *copy = full ? bf_arena_printf(arena, "%s", full) : NULL;
-    free(full);
-    return copy ? copy : name;
-}
-
-static bf_status file_size(const bf_graph *portable, const bf_net *net, const bf_point *point,
-                           const bf_blobs *blobs, int64_t *bytes, bf_error *err)
-{
-    bf_export_source source = {.portable = portable, .net = net, .point = point, .blobs = blobs};
-    const bf_export_format format = {"onnxruntime", bf_export_onnxruntime, true};
-    bf_export_sizes sizes = {0};
-    BF_TRY(bf_export_write(&format, &source, NULL, &sizes, err));
-    *bytes = sizes.file_bytes;
-    return BF_OK;
-}
-
-/* The model's files may change while a long search still reads its weights. */
-static bf_status move_weights(bf_workload *workload, bf_store *store, bf_error *err)
-{
-    bf_blobs blobs = bf_store_blobs(store);
-    blobs.parallel = &workload->cores;
-    BF_TRY(bf_graph_move_to_blobs(whole_model(workload), &blobs, err));
-    return bf_graph_move_to_blobs(workload->net->graph, &blobs, err);
-}
-
-/* A job's loops can keep so many busy. */
-enum { FEW_THREADS = 8 };
-
-static int own_threads(const bf_search_request *request)
-{
-    return request->threads > 0 ? request->threads : bf_cpus_available();
-}
-
-static bool has_many_workers(const bf_workload *workload, const bf_search_request *request)
-{
-    return request->listen || (own_threads(request) > FEW_THREADS && !workload->device);
-}
-
-/* `unclaimed` is NULL once the run has its subject. */
-static bf_status search_and_record(bf_workload *workload, const bf_search_request *request,
-                                   const volatile sig_atomic_t *interrupted, bf_run *run,
-                                   claiming *unclaimed, bf_error *err)
-{
-    bf_dispatch_options cluster = {.store = run->store,
-                                   .kernels = workload->kernels,
-                                   .device = workload->device,
-                                   .threads = request->threads,
-                                   .listen = request->listen,
-                                   .secret_file = request->secret_file,
-                                   .lease_seconds = request->lease_seconds,
-                                   .coordinator = &workload->cores,
-                                   .log = workload->log,
-                                   .interrupted = interrupted};
-    bf_search_inputs inputs = {.net = workload->net,
-                               .portable = whole_model(workload),
-                               .space = &workload->space,
-                               .kernels = workload->kernels,
-                               .data = workload->data,
-                               .validation = workload->validation,
-                               .store = run->store,
-                               .cores = &workload->cores,
-                               .remote_workers = request->listen != NULL,
-                               .many_workers = has_many_workers(workload, request),
-                               .log = workload->log,
-                               .file_size = file_size,
-                               .meanwhile = unclaimed ? claim_new_run : NULL,
-                               .user = unclaimed};
-    bf_search_options options = request->options;
-    options.samples = (size_t)workload->data_args->samples;
-    bf_search_result result;
-    BF_TRY(move_weights(workload, run->store, err));
-    BF_TRY(bf_dispatch_create(&cluster, &inputs.dispatch, err));
-    bf_status status = bf_search_recovering(&inputs, &options, &run->arena, &result, err);
-    bf_dispatch_free(inputs.dispatch);
-    BF_TRY(status);
-    bf_grid_hint(workload->net, &workload->space, &result, workload->log);
-
-    bf_finished_search search = {.model_name = basename(workload->path),
-                                 .portable = result.portable,
-                                 .net = workload->net,
-                                 .space = workload->space,
-                                 .options = &options,
-                                 .label_count = bf_data_label_count(
-                                     workload->validation ? workload->validation : workload->data),
-                                 .result = &result};
-    search.space.target = absolute(search.space.target, &run->arena);
-    search.space.config = absolute(search.space.config, &run->arena);
-    return bf_run_record(run, &search, err);
-}
-
-bf_status bf_workload_search(bf_workload *workload, const bf_search_request *request, bf_run *run,
-                             bf_error *err)
-{
-    BF_TRY(bf_search_check_budgets(workload->net, &request->options.budgets, err));
-    bf_hints_give(workload->net, &workload->space, workload->log);
-    bf_data_require_finite(workload->data);
-    if (workload->validation)
-        bf_data_require_finite(workload->validation);
-    const volatile sig_atomic_t *interrupted = bf_cli_catch_signals();
-    if (!workload->cores.pool) {
-        bf_thread_pool *pool;
-        BF_TRY(bf_thread_pool_create(own_threads(request), &pool, err));
-        workload->cores = bf_parallel_begin(pool);
-        workload->cores.started_at = workload->started_at;
-    }
-    /* The samples are read twice: to identify them, and for the search. */
-    BF_TRY(bf_data_remember(workload->data, &workload->cores, err));
-    BF_TRY(bf_ragged_check(workload, workload->net, err));
-    claiming claim = {workload, .run = run};
-    BF_TRY(identify_data(&claim, interrupted, err));
-    /* The model's file is one long hash. In a new run, many workers need not wait for it. */
-    if (has_many_workers(workload, request))
-        BF_TRY(bf_run_create(request->folder, run, err));
-    claiming *unclaimed = run->store ? &claim : NULL;
-    if (!unclaimed) {
-        BF_TRY(identify_model(&claim, err));
-        BF_TRY(bf_run_claim(request->folder, &claim.subject, workload->log, run, err));
-    }
-    bf_status status = *interrupted
-                           ? BF_STOPPED
-                           : search_and_record(workload, request, interrupted, run, unclaimed, err);
-    if (status == BF_BAD_INPUT)
-        bf_run_release(run);
-    return status == BF_STOPPED && *interrupted ? BF_FAIL(err, BF_STOPPED, "interrupted") : status;
 }

@@ -1,4 +1,4 @@
-/* A model, its data and its net, and their search from start to end. */
+/* A model, its data and its net. */
 #ifndef BF_WORKLOAD_H
 #define BF_WORKLOAD_H
 
@@ -41,6 +41,12 @@ typedef struct {
     bool unrunnable; /* there is no net because the engine refused the model */
 } bf_workload;
 
+/* With both branches, if it is a merged decoder. */
+static inline bf_graph *bf_workload_whole(const bf_workload *workload)
+{
+    return workload->merged ? workload->merged : workload->portable;
+}
+
 /* `path` and `log` must outlive the workload. `isa` is as --isa gives it. */
 bf_status bf_workload_load(bf_workload *workload, const char *path, const char *isa,
                            const bf_log *log, bf_error *err);
@@ -67,24 +73,5 @@ bf_status bf_workload_place_shapes(bf_workload *workload, const char *const *giv
                                    const bf_place_options *space, bf_error *err);
 
 void bf_workload_close(bf_workload *workload);
-
-typedef struct {
-    const char *folder;
-    bf_search_options options;
-    int threads; /* negative for the CPUs that this process may use */
-    const char *listen, *secret_file;
-    double lease_seconds;     /* 0 for the default */
-    bf_device_request device; /* of the local workers */
-} bf_search_request;
-
-/* For a workload that is loaded. */
-bf_status bf_workload_open_device(bf_workload *workload, const bf_search_request *request,
-                                  bf_error *err);
-
-/* Searches a workload that has its data and net, and records the result. Budgets that no plan meets
- * are refused before the folder is made. SIGINT and SIGTERM give BF_STOPPED. The caller closes
- * *run, whatever happens. */
-bf_status bf_workload_search(bf_workload *workload, const bf_search_request *request, bf_run *run,
-                             bf_error *err);
 
 #endif
