@@ -1,5 +1,4 @@
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/util.h"
@@ -133,7 +132,8 @@ static bf_status choose(bf_searching *s, bf_candidates *field, bool raced, bf_ca
     return BF_OK;
 }
 
-static bf_status refit(bf_searching *s, bf_candidates *chosen, bool raced)
+static bf_status refit(bf_searching *s, bf_candidates *chosen, const bf_candidates *field,
+                       bool raced)
 {
     /* Refits are compared with their origins on all the checking samples. */
     if (!raced) {
@@ -142,88 +142,10 @@ static bf_status refit(bf_searching *s, bf_candidates *chosen, bool raced)
         BF_TRY(bf_candidates_measure(s, "measuring the chosen plans", chosen, &s->checking,
                                      s->guide, 0.25, &raced));
     }
+    /* Refits share their loops less well than these jobs fill a core. */
+    if (bf_search_looks_ahead(s))
+        BF_TRY(bf_search_foresee_cheaper(s, chosen, field));
     return raced ? bf_search_refit(s, chosen) : BF_OK;
-}
-
-enum { CHOSEN, OTHERS, UNIFORM, LIST_COUNT };
-
-/* Replaces each list by copies measured on the validation samples, or by none if time runs out. */
-static bf_status validate(bf_searching *s, bf_candidates *lists, int count, double share)
-{
-    for (bf_candidates *list = lists; list < lists + count; list++) {
-        bf_candidates copies = {0};
-        for (int i = 0; i < list->count; i++) {
-            bf_candidate *copy;
-            BF_ALLOC(s->arena, copy, 1, s->err);
-            *copy = *list->items[i];
-            BF_TRY(bf_candidate_size(s, copy));
-            BF_ALLOC(s->arena, copy->tally, bf_tally_size(s->net), s->err);
-            BF_TRY(bf_candidates_add(s, &copies, copy));
-        }
-        *list = copies;
-    }
-    bool done[LIST_COUNT];
-    BF_TRY(bf_candidates_measure_lists(s, BF_VALIDATING_STAGE, lists, count, &s->validation,
-                                       s->options->metric, share, done));
-    for (int i = 0; i < count; i++)
-        if (!done[i])
-            lists[i] = (bf_candidates){0};
-    return BF_OK;
-}
-
-static int by_size(const void *left, const void *right)
-{
-    const bf_found *a = left, *b = right;
-    for (int i = 0; i <= BF_BOPS; i++)
-        if (a->usage.of[i] != b->usage.of[i])
-            return BF_COMPARE(a->usage.of[i], b->usage.of[i]);
-    return BF_COMPARE(a->score.error, b->score.error);
-}
-
-static bf_status list_found(bf_searching *s, const bf_candidates *list, bf_found **out, int *count)
-{
-    BF_ALLOC(s->arena, *out, list->count, s->err);
-    for (int i = 0; i < list->count; i++) {
-        const bf_candidate *c = list->items[i];
-        (*out)[i] = (bf_found){c->point, c->usage, c->score, c->refit};
-    }
-    *count = list->count;
-    qsort(*out, (size_t)*count, sizeof **out, by_size);
-    return BF_OK;
-}
-
-/* The chosen points come first, and the best within the budgets whatever the time limit. */
-static bf_status conclude(bf_searching *s, const bf_candidates *chosen, const bf_candidates *field,
-                          bf_search_result *out)
-{
-    bf_candidates all = {0}, lists[LIST_COUNT] = {[CHOSEN] = *chosen};
-    for (int i = 0; i < chosen->count; i++)
-        BF_TRY(bf_candidates_add(s, &all, chosen->items[i]));
-    for (int i = 0; i < field->count; i++)
-        if (!field->items[i]->chosen)
-            BF_TRY(bf_candidates_add(s, &all, field->items[i]));
-    bf_candidates_prune(s, &all, 1, true);
-    lists[OTHERS] = (bf_candidates){all.count - chosen->count, all.items + chosen->count};
-    BF_TRY(bf_search_baselines(s, &lists[UNIFORM]));
-    BF_TRY(validate(s, lists, LIST_COUNT, 0.9));
-
-    bf_candidates *frontier = &lists[CHOSEN], *baselines = &lists[UNIFORM];
-    if (frontier->count == 0) {
-        *frontier = (bf_candidates){BF_MIN(chosen->count, 1), chosen->items};
-        BF_TRY(validate(s, frontier, 1, 0));
-    }
-    for (int i = 0; i < lists[OTHERS].count; i++)
-        BF_TRY(bf_candidates_add(s, frontier, lists[OTHERS].items[i]));
-    for (int i = 0; i < baselines->count; i++)
-        if (bf_usage_within(&baselines->items[i]->usage, &s->options->budgets))
-            BF_TRY(bf_candidates_add(s, frontier, baselines->items[i]));
-    if (frontier->count > 0 && frontier->items[0]->chosen) {
-        bf_search_drop_lucky(s, frontier->items[0], frontier);
-        bf_search_spare_widest(s, frontier->items[0], frontier);
-    }
-    bf_candidates_prune(s, frontier, 1, false);
-    BF_TRY(list_found(s, frontier, &out->points, &out->point_count));
-    return list_found(s, baselines, &out->baselines, &out->baseline_count);
 }
 
 static bf_status foresee_traces(bf_searching *s)
@@ -273,10 +195,10 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     BF_TRY(choose(s, &field, raced, &chosen));
     s->outlook.phase = BF_PHASE_REFIT;
     if (!s->options->no_refit)
-        BF_TRY(refit(s, &chosen, raced));
+        BF_TRY(refit(s, &chosen, &field, raced));
     bf_store_drop_interim(s->in->store);
     s->outlook.phase = BF_PHASE_VALIDATION;
-    BF_TRY(conclude(s, &chosen, &field, out));
+    BF_TRY(bf_search_conclude(s, &chosen, &field, out));
     bf_log_outlook(s->in->log, 1, NAN);
     bf_log_progress(s->in->log, "writing the results", 1, 1);
     if (s->cut_short)

@@ -322,6 +322,14 @@ bf_status bf_search_refit(bf_searching *s, bf_candidates *chosen);
 /* As bf_jobs_foresee, for what that needs of the float model. */
 bf_status bf_search_foresee_refit(bf_searching *s);
 
+/* validating.c: sets the result's points and baselines. */
+bf_status bf_search_conclude(bf_searching *s, const bf_candidates *chosen,
+                             const bf_candidates *field, bf_search_result *out);
+
+/* As bf_jobs_foresee, for the plans that it will validate however the chosen are refitted. */
+bf_status bf_search_foresee_cheaper(bf_searching *s, const bf_candidates *chosen,
+                                    const bf_candidates *field);
+
 /* budgets.c: bf_search_check_budgets for a space that the search has changed. */
 bf_status bf_search_check_space(const bf_net *net, const bf_space *space, const bf_usage *budgets,
                                 bf_error *err);
