@@ -145,6 +145,7 @@ static bf_status refit(bf_searching *s, bf_candidates *chosen, const bf_candidat
     /* Refits share their loops less well than these jobs fill a core. */
     if (bf_search_looks_ahead(s))
         BF_TRY(bf_search_foresee_cheaper(s, chosen, field));
+    bf_store_catch_up(s->in->store);
     return raced ? bf_search_refit(s, chosen) : BF_OK;
 }
 

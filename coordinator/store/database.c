@@ -184,7 +184,7 @@ bf_status bf_database_connect(bf_database *database, int flags, bf_error *err)
 
 bf_status bf_database_create_tables(bf_database *database, bf_error *err)
 {
-    char *sql = sqlite3_mprintf("PRAGMA auto_vacuum = INCREMENTAL; BEGIN;"
+    char *sql = sqlite3_mprintf("BEGIN; PRAGMA auto_vacuum = INCREMENTAL;"
                                 "PRAGMA application_id = %d; PRAGMA user_version = %d; %s COMMIT;",
                                 APPLICATION_ID, FORMAT, SCHEMA);
     bf_status status = sql ? bf_database_execute(database, sql, err) : BF_NO_MEMORY(err);
@@ -263,8 +263,13 @@ void bf_database_catch_up(const bf_database *database)
 {
     /* A second connection needs locks. */
     bf_database second = {.folder = database->folder, .path = database->path};
-    if (!database->lockless && bf_database_connect(&second, SQLITE_OPEN_READWRITE, NULL) == BF_OK)
-        bf_database_execute(&second, "PRAGMA wal_checkpoint(PASSIVE)", NULL);
+    sqlite3_file *file;
+    /* A checkpoint syncs the file only if nothing was written meanwhile. */
+    if (!database->lockless && bf_database_connect(&second, SQLITE_OPEN_READWRITE, NULL) == BF_OK &&
+        bf_database_execute(&second, "PRAGMA wal_checkpoint(PASSIVE)", NULL) == BF_OK &&
+        sqlite3_file_control(second.sqlite, "main", SQLITE_FCNTL_FILE_POINTER, (void *)&file) ==
+            SQLITE_OK)
+        file->pMethods->xSync(file, SQLITE_SYNC_NORMAL);
     sqlite3_close(second.sqlite);
 }
 

@@ -37,8 +37,8 @@ typedef enum {
 
 struct bf_store {
     atomic_bool lost, mismatched; /* a blob that was wanted: missing or damaged, and damaged */
-    pthread_t cleaner;            /* these two belong to the thread that opened the store */
-    bool cleaning;
+    pthread_t chore;              /* these two belong to the thread that opened the store */
+    bool has_chore;
 
     pthread_mutex_t mutex; /* guards all the rest */
     bf_database database;
@@ -46,6 +46,9 @@ struct bf_store {
     int scratch;                         /* -1 until needed */
     int64_t scratch_size;
 };
+
+/* For what it has been doing in the background. */
+void bf_store_await_chore(bf_store *store);
 
 void bf_store_lock(bf_store *store);
 

@@ -36,8 +36,7 @@ void bf_store_close(bf_store *store)
 {
     if (!store)
         return;
-    if (store->cleaning)
-        pthread_join(store->cleaner, NULL);
+    bf_store_await_chore(store);
     bf_queries_stop(store);
     if (store->scratch >= 0)
         close(store->scratch);

@@ -50,6 +50,10 @@ bf_blobs bf_store_passing_blobs(bf_store *store);
 /* Deletes them in the background, by the time that the store is closed. */
 void bf_store_drop_interim(bf_store *store);
 
+/* Puts what has been stored so far in its final place, in the background, so that closing the store
+ * has less to wait for. */
+void bf_store_catch_up(bf_store *store);
+
 /* Whether a blob is there, and whole: as a question, and as a demand. */
 bool bf_store_has(bf_store *store, const bf_hash *hash);
 bf_status bf_store_check(bf_store *store, const bf_hash *hash, bf_error *err);

@@ -6,17 +6,39 @@
 #include "coordinator/store/files.h"
 #include "coordinator/store/queries.h"
 
-static void *clean(void *database)
+static void *catch_up(void *database)
 {
-    bf_files_sweep(database, BF_INTERIM_FOLDER, NULL, NULL);
     bf_database_catch_up(database);
     return NULL;
 }
 
+static void *clean(void *database)
+{
+    bf_files_sweep(database, BF_INTERIM_FOLDER, NULL, NULL);
+    return catch_up(database);
+}
+
+void bf_store_await_chore(bf_store *store)
+{
+    if (store->has_chore)
+        pthread_join(store->chore, NULL);
+    store->has_chore = false;
+}
+
+static void start_chore(bf_store *store, void *(*chore)(void *database))
+{
+    bf_store_await_chore(store);
+    store->has_chore = pthread_create(&store->chore, NULL, chore, &store->database) == 0;
+}
+
+void bf_store_catch_up(bf_store *store)
+{
+    start_chore(store, catch_up);
+}
+
 void bf_store_drop_interim(bf_store *store)
 {
-    if (!store->cleaning)
-        store->cleaning = pthread_create(&store->cleaner, NULL, clean, &store->database) == 0;
+    start_chore(store, clean);
 }
 
 /* Moves `job` on to the next that has a result. */
@@ -60,9 +82,7 @@ bool bf_store_has_lost(const bf_store *store)
 
 bf_status bf_store_recover(bf_store *store, const bf_log *log, bf_error *err)
 {
-    if (store->cleaning)
-        pthread_join(store->cleaner, NULL);
-    store->cleaning = false;
+    bf_store_await_chore(store);
     bf_store_lock(store);
     BF_TRY(bf_store_unlock(store, bf_database_execute(&store->database, "DELETE FROM sound", err)));
     bf_buffer result = {0};
