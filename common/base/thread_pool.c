@@ -1,7 +1,5 @@
 #include "common/base/thread_pool.h"
 
-#include <limits.h>
-#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -11,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "common/base/piece.h"
 #include "common/base/util.h"
 
 /* About 40 µs, and 0.2 ms. A loop under the second is over before a core is likely to come free. */
@@ -346,86 +345,12 @@ void bf_parallel_for(bf_parallel *parallel, const bf_loop *loop)
     pthread_cond_destroy(&o.changed);
 }
 
-typedef struct {
-    bf_status (*task)(void *user, size_t index, bf_error *err);
-    bf_task_in_turns *task_in_turns; /* in place of that */
-    void *user;
-    atomic_int *had;       /* how many turns each task has */
-    atomic_size_t failed;  /* the first such task so far */
-    pthread_mutex_t mutex; /* guards changes to that, and the rest */
-    bf_status status;
-    bf_error *err;
-} trying;
-
-struct bf_turns {
-    const trying *all;
-    size_t index;
-};
-
-static void note_failure(trying *t, size_t index, bf_status status, const bf_error *error)
-{
-    pthread_mutex_lock(&t->mutex);
-    if (index < t->failed) {
-        t->failed = index;
-        t->status = BF_FAIL(t->err, status, "%s", error->message);
-    }
-    pthread_mutex_unlock(&t->mutex);
-}
-
-static void try_task(void *user, size_t index, size_t end)
-{
-    (void)end;
-    trying *t = user;
-    bf_error error;
-    bf_status status = BF_OK;
-    if (index < t->failed)
-        status = t->task ? t->task(t->user, index, &error)
-                         : t->task_in_turns(t->user, index, &(bf_turns){t, index}, &error);
-    if (status != BF_OK)
-        note_failure(t, index, status, &error);
-    if (t->had)
-        t->had[index] = INT_MAX;
-}
-
-static bf_status try_all(bf_parallel *parallel, size_t count, double cost, trying t)
-{
-    t.failed = count;
-    t.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    bf_parallel_for(parallel, &(bf_loop){count, 1, cost, try_task, &t});
-    return t.status;
-}
-
-bf_status bf_parallel_try(bf_parallel *parallel, size_t count, double cost,
-                          bf_status (*task)(void *user, size_t index, bf_error *err), void *user,
-                          bf_error *err)
-{
-    return try_all(parallel, count, cost, (trying){task, .user = user, .err = err});
-}
-
-bf_status bf_parallel_try_in_turns(bf_parallel *parallel, size_t count, bf_task_in_turns *task,
-                                   void *user, bf_error *err)
-{
-    atomic_int *had = calloc(count + 1, sizeof *had);
-    if (!had)
-        return BF_NO_MEMORY(err);
-    const bf_status status =
-        try_all(parallel, count, INFINITY, (trying){NULL, task, user, had, .err = err});
-    free(had);
-    return status;
-}
-
-static bool is_due(const bf_turns *turns)
-{
-    const atomic_int *had = turns->all->had + turns->index;
-    return turns->index == 0 || had[-1] > had[0];
-}
-
-/* After a while it sleeps, since the task before may be waiting for this very core. */
-static void await_turn(const piece *own, const bf_turns *turns)
+/* After a while it sleeps, since the piece before may be waiting for this very core. */
+static void await_turn(const piece *own, bool (*is_due)(const void *user), const void *user)
 {
     bf_thread_pool *pool = own->account.pool;
     unsigned seen = pool->offered - 1;
-    for (double start = bf_clock_now(); !is_due(turns);) {
+    for (double start = bf_clock_now(); !is_due(user);) {
         if (pool->offered == seen) {
             if (!may_keep_watching(start))
                 usleep(NAP_MICROSECONDS);
@@ -443,30 +368,25 @@ static void await_turn(const piece *own, const bf_turns *turns)
     }
 }
 
-/* NULL where the tasks run one after another. */
-static piece *piece_of(const bf_turns *turns)
+static piece *piece_of(const void *loop_user)
 {
-    return this_piece && this_piece->of->loop->user == turns->all ? this_piece : NULL;
+    return this_piece && this_piece->of->loop->user == loop_user ? this_piece : NULL;
 }
 
-bf_status bf_turns_begin(const bf_turns *turns, bf_error *err)
+void bf_piece_begin_turn(const void *loop_user, bool (*is_due)(const void *user), const void *user)
 {
-    piece *own = piece_of(turns);
-    if (own) {
-        stop_clock(&own->account);
-        await_turn(own, turns);
-        own->account.started_at = bf_clock_now();
-        own->turn_began = path_of(own->account.effort);
-    }
-    if (turns->all->failed < turns->index)
-        return BF_FAIL(err, BF_STOPPED, "an earlier task failed");
-    return BF_OK;
+    piece *own = piece_of(loop_user);
+    if (!own)
+        return;
+    stop_clock(&own->account);
+    await_turn(own, is_due, user);
+    own->account.started_at = bf_clock_now();
+    own->turn_began = path_of(own->account.effort);
 }
 
-void bf_turns_end(bf_turns *turns)
+void bf_piece_end_turn(const void *loop_user)
 {
-    piece *own = piece_of(turns);
-    turns->all->had[turns->index]++;
+    piece *own = piece_of(loop_user);
     if (!own)
         return;
     const double path = path_of(own->account.effort) + bf_clock_now() - own->account.started_at;
