@@ -24,8 +24,8 @@ bf_status bf_database_open(const char *folder, bf_store_mode mode, bf_database *
                            bf_error *err);
 void bf_database_close(bf_database *database);
 
-/* Copies the log into the file as far as it can without waiting, so that closing has less to do.
- * For any thread. */
+/* Copies the log into the file as far as it can without waiting for a lock, and syncs the file, so
+ * that closing has less to do. For any thread. */
 void bf_database_catch_up(const bf_database *database);
 
 /* The steps of opening. SQL has a function checksum(...), over the bytes of all its arguments. */

@@ -268,11 +268,31 @@ START_TEST(a_sweep_keeps_what_records_name_and_recovery_forgets_the_rest)
 }
 END_TEST
 
+START_TEST(a_sweep_gives_the_room_back)
+{
+    enum { BLOBS = 20, BYTES = 100000 };
+    struct stat before, after;
+    bf_store *store = open_store("run", BF_STORE_SEARCH);
+    for (size_t i = 0; i < BLOBS; i++)
+        put_noise(store, BYTES + i);
+    bf_store_catch_up(store);
+    bf_store_close(store);
+    ck_assert_int_eq(stat("run/store.sqlite", &before), 0);
+
+    store = open_store("run", BF_STORE_SEARCH);
+    ASSERT_OK(bf_store_sweep(store, NULL, 0, ERR));
+    bf_store_close(store);
+    ck_assert_int_eq(stat("run/store.sqlite", &after), 0);
+    ck_assert_int_ge(before.st_size - after.st_size, (intmax_t)BLOBS * BYTES * 9 / 10);
+}
+END_TEST
+
 BF_SUITE(store)
 {
     tcase_add_checked_fixture(tests, enter_folder, leave_folder);
     tcase_add_loop_test(tests, blobs_survive_a_move_and_scratch_does_not, 0, BF_COUNT(SIZES));
     tcase_add_test(tests, records_are_replaced_listed_in_order_and_forgotten);
+    tcase_add_test(tests, a_sweep_gives_the_room_back);
     tcase_add_test(tests, a_search_admits_readers_but_no_second_search);
     tcase_add_loop_test(tests, a_killed_search_leaves_its_work_and_no_lock, 0, 2);
     tcase_add_loop_test(tests, foreign_folders_and_newer_runs_are_refused_untouched, 0, 2);
