@@ -223,6 +223,17 @@ def test_many_workers_are_told_of_jobs_before_the_stages_that_ask_for_them(tmp_p
         assert set(foreseen(batches[teller].steps)) >= set(batches[stage].jobs) != set()
 
 
+@pytest.mark.parametrize("options", [[], ["--activation-bits", "4,8"]])
+def test_only_plans_that_will_be_validated_are_foreseen_with_the_refits(tmp_path, options):
+    words = [*uneven_search(tmp_path, 1), "--points", "1", "--weights-memory", "5bit", *options]
+    bitfront(*words, "--threads", "2", "-o", tmp_path / "run")
+    batches = {batch.stage: batch for batch in recorded_batches(tmp_path / "run")}
+    told = batches["tracing the layers' outputs"].steps + batches["refitting"].steps
+    assert set(batches["validating"].jobs) > set(foreseen(told)) != set()
+    asked = sum(len(batch.jobs) for batch in recorded_batches(tmp_path / "run"))
+    assert asked == len(query(tmp_path / "run", "SELECT job FROM results"))
+
+
 def test_the_replay_gives_the_coordinator_a_workers_cores():
     batch = Batch("stage", [Job(9, shared=8)], [Job(1)])
     figures = (*walls([batch], 16, 4), *walls([batch], 16, 1), batch.work())
