@@ -78,7 +78,7 @@ static bf_status forget_if_dropped(bf_searching *s, const bf_job *job)
     return status != BF_OK || whole ? status : bf_store_forget_result(s->in->store, &key, s->err);
 }
 
-static bf_status ignore(void *user, size_t job, bf_span result, bf_error *err)
+bf_status bf_jobs_ignore(void *user, size_t job, bf_span result, bf_error *err)
 {
     (void)user, (void)job, (void)result, (void)err;
     return BF_OK;
@@ -92,7 +92,7 @@ static bf_status restock(bf_searching *s, bf_supply *supply, double share)
         BF_TRY(forget_if_dropped(s, &supply->jobs.jobs[i]));
     BF_TRY(count_unfinished(s, &supply->jobs, &unfinished));
     if (unfinished) {
-        BF_TRY(bf_jobs_run(s, supply->stage, &supply->jobs, share, ignore, NULL));
+        BF_TRY(bf_jobs_run(s, supply->stage, &supply->jobs, share, bf_jobs_ignore, NULL));
         BF_TRY(count_unfinished(s, &supply->jobs, &unfinished));
     }
     supply->at_hand = unfinished == 0;
@@ -138,7 +138,7 @@ bf_status bf_jobs_foresee(bf_searching *s, const bf_jobs *jobs)
 {
     BF_TRY(secure_supply(s, jobs, 0));
     return bf_dispatch_foresee(s->in->dispatch, jobs->jobs, jobs->count,
-                               s->as_scout ? BF_GUESSED : BF_SURE, s->err);
+                               s->guesses ? BF_GUESSED : BF_SURE, s->err);
 }
 
 typedef struct {

@@ -225,8 +225,8 @@ static bf_status calibrate(bf_searching *s, bf_arena *scratch)
         if (sites[i].leader_offset)
             bf_histogram_merge(&m.totals[i - sites[i].leader_offset], &m.totals[i]);
     BF_TRY(observe_all(s, m.totals, m.count));
-    /* A scout guesses that 8 bits will do. */
-    return s->as_scout ? BF_OK : offer_wider(s, m.totals);
+    /* The guess is that 8 bits will do. */
+    return s->guesses ? BF_OK : offer_wider(s, m.totals);
 }
 
 bf_status bf_search_calibrate(bf_searching *s)

@@ -27,6 +27,9 @@ static const double clear_gain = 0.7, as_good = 1.2;
 enum { LEAST_TRIAL_SAMPLES = 32 };
 static const double trial_macs = 6e10;
 
+/* A worker that runs two trials at once may load their models again and again. */
+enum { MOST_PAIRED_WEIGHTS = 2 << 20 };
+
 /* Of a time limit. If that is too little, the model stays as it is. */
 static const double time_share = 0.3;
 
@@ -185,9 +188,21 @@ static bf_status set_up_trial(const void *user, const bf_net *net, bf_searching 
 {
     const equalising *e = user;
     bf_net *simple;
-    trial->on_trial = true;
-    trial->fitting = e->trying;
-    trial->checking = e->judging;
+    bf_search_options *options;
+    BF_ALLOC(trial->arena, options, 1, trial->err);
+    *options = (bf_search_options){.budgets = BF_NO_BUDGETS, .deadline = e->deadline};
+    *trial = (bf_searching){.in = trial->in,
+                            .options = options,
+                            .on_trial = true,
+                            .trial_error = INFINITY,
+                            .as_scout = trial->as_scout,
+                            .guesses = trial->guesses,
+                            .arena = trial->arena,
+                            .err = trial->err,
+                            .elements = e->s->elements,
+                            .outlook = e->s->outlook,
+                            .fitting = e->trying,
+                            .checking = e->judging};
     BF_ALLOC(trial->arena, simple, 1, trial->err);
     BF_TRY(simplify(net, trial->arena, simple, trial->err));
     return bf_search_take_net(trial, simple);
@@ -197,14 +212,7 @@ static bf_status run_trial(equalising *e, const bf_net *net, bf_arena *arena, do
 {
     bf_search_inputs quiet = *e->s->in;
     quiet.log = NULL;
-    bf_search_options options = {.budgets = BF_NO_BUDGETS, .deadline = e->deadline};
-    bf_searching trial = {.in = &quiet,
-                          .options = &options,
-                          .trial_error = INFINITY,
-                          .arena = arena,
-                          .err = e->s->err,
-                          .elements = e->s->elements,
-                          .outlook = e->s->outlook};
+    bf_searching trial = {.in = &quiet, .arena = arena, .err = e->s->err};
     BF_TRY(set_up_trial(e, net, &trial));
     for (bf_search_stage *const *stage = trial_stages; *stage && !trial.cut_short; stage++)
         BF_TRY((*stage)(&trial));
@@ -231,13 +239,35 @@ static bf_status try_strength(equalising *e, int strength, double *error)
     return status;
 }
 
+/* Whether a few threads fill the gaps in one trial with the jobs of another. */
+static bool pairs_trials(const bf_searching *s)
+{
+    return bf_search_looks_ahead(s) && !bf_search_hurries(s) && s->weights <= MOST_PAIRED_WEIGHTS &&
+           bf_parallel_cores(s->in->cores) > 1;
+}
+
+static bf_status try_lowest_and_none(equalising *e, double *lowest, double *none)
+{
+    bf_searching *s = e->s;
+    const bf_searching *scouted = NULL;
+    if (pairs_trials(s))
+        BF_TRY(bf_scout_send(s, BF_SURE, set_up_trial, e, trial_stages));
+    BF_TRY(try_strength(e, 0, lowest)); /* first, since a scout may be at the other */
+    if (pairs_trials(s))
+        BF_TRY(bf_scout_join(s, BF_EQUALISING_STAGE, &scouted));
+    if (!scouted)
+        return try_strength(e, BF_NONE, none);
+    *none = scouted->trial_error;
+    bf_search_forget_foreseen(s);
+    return BF_OK;
+}
+
 /* The upper end is tried only if the lower does no harm, and the middle only where the upper end is
  * the better by far. */
 static bf_status judge(equalising *e, verdict *out)
 {
     double before, errors[BF_STRENGTH_COUNT] = {INFINITY, INFINITY, INFINITY};
-    BF_TRY(try_strength(e, 0, &errors[0])); /* first, since a scout may be at the other */
-    BF_TRY(try_strength(e, BF_NONE, &before));
+    BF_TRY(try_lowest_and_none(e, &errors[0], &before));
     if (errors[0] < before)
         BF_TRY(try_strength(e, 2, &errors[2]));
     if (errors[2] * as_good < errors[0] && errors[2] < before * clear_gain)
@@ -327,7 +357,7 @@ static bf_status equalise(equalising *e)
     BF_TRY(bf_channels_trace(s->in->portable, s->net, s->in->kernels, &e->arena, &e->channels,
                              s->err));
     if (bf_search_hurries(s)) /* The trial of the model as it is needs no peaks. */
-        BF_TRY(bf_scout_send(s, set_up_trial, e, trial_stages));
+        BF_TRY(bf_scout_send(s, BF_GUESSED, set_up_trial, e, trial_stages));
     BF_TRY(gather_peaks(e));
     if (e->late)
         return BF_OK;

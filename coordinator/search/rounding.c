@@ -407,7 +407,7 @@ static bf_status round_with_samples(rounding *r)
     if (bf_search_looks_ahead(s) && r->survey_count > 0) {
         BF_TRY(foresee_jobs(r, true));
         BF_TRY(bf_jobs_follow(s, &r->surveying.jobs, foresee_surveyed, r));
-        if (s->as_scout)
+        if (s->guesses)
             return BF_OK;
     }
     BF_TRY(bf_supply_run(s, &r->surveying, share_left(r), collect_survey, r));

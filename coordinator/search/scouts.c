@@ -1,5 +1,6 @@
-/* A scout runs stages of a search ahead of their time, on a guess that they will be wanted. All
- * that it leaves is results in the store, so nothing depends on how far it gets.
+/* A scout runs stages of a search ahead of their time, sure or guessing that they will be wanted.
+ * Unless it is joined, all that it leaves is results in the store, so nothing depends on how far it
+ * gets.
  *
  * It never waits. Where a stage asks for jobs, they are foreseen and the stage is abandoned. Once
  * they are done, the stage starts again from its beginning, and this time gets past them. */
@@ -15,6 +16,7 @@ struct bf_scout {
     bf_search_stage *const *stages; /* those that are left */
     int awaited_count;
     bf_hash *awaited; /* one for each list of jobs */
+    bf_jobs unasked;  /* those that no batch has had */
 };
 
 /* A real failure is for the search to meet again. */
@@ -25,7 +27,7 @@ static void go_on(void *user)
         scout->stages++;
 }
 
-bf_status bf_scout_send(bf_searching *s, bf_scout_set_up *set_up, const void *user,
+bf_status bf_scout_send(bf_searching *s, bf_need need, bf_scout_set_up *set_up, const void *user,
                         bf_search_stage *const *stages)
 {
     bf_scout *scout;
@@ -39,6 +41,7 @@ bf_status bf_scout_send(bf_searching *s, bf_scout_set_up *set_up, const void *us
     own->err = &scout->err;
     own->scouts = NULL;
     own->as_scout = scout;
+    own->guesses = need == BF_GUESSED;
     if ((set_up ? set_up(user, s->net, own) : bf_search_take_net(own, s->net)) == BF_OK)
         go_on(scout);
     return BF_OK;
@@ -62,10 +65,25 @@ bf_status bf_scout_ask(bf_searching *own, const bf_jobs *jobs, bf_collector *col
     if (has_awaited(scout, &list))
         return bf_jobs_collect(own, jobs, collect, user);
     BF_APPEND(own->arena, scout->awaited, scout->awaited_count, list, own->err);
+    for (size_t i = 0; i < jobs->count; i++)
+        BF_APPEND(own->arena, scout->unasked.jobs, scout->unasked.count, jobs->jobs[i], own->err);
     BF_TRY(bf_jobs_foresee(own, jobs));
     BF_TRY(bf_dispatch_await(own->in->dispatch, jobs->jobs, jobs->count, (bf_sequel){go_on, scout},
                              own->err));
     return BF_STOPPED;
+}
+
+/* Each batch ends with the scout's sequel, which may name more jobs. */
+bf_status bf_scout_join(bf_searching *s, const char *stage, const bf_searching **out)
+{
+    bf_scout *scout = s->scouts;
+    while (scout->unasked.count > 0) {
+        const bf_jobs jobs = scout->unasked;
+        scout->unasked = (bf_jobs){0};
+        BF_TRY(bf_jobs_run(s, stage, &jobs, 0, bf_jobs_ignore, NULL));
+    }
+    *out = *scout->stages ? NULL : &scout->s;
+    return BF_OK;
 }
 
 void bf_search_forget_foreseen(bf_searching *s)

@@ -53,7 +53,7 @@ static bf_status scout_ahead(bf_searching *s)
 {
     static bf_search_stage *const stages[] = {bf_search_survey, bf_search_calibrate,
                                               bf_search_round, NULL};
-    return bf_search_hurries(s) ? bf_scout_send(s, NULL, NULL, stages) : BF_OK;
+    return bf_search_hurries(s) ? bf_scout_send(s, BF_GUESSED, NULL, NULL, stages) : BF_OK;
 }
 
 static bf_status start(bf_searching *s)

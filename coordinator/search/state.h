@@ -54,6 +54,7 @@ typedef struct {
     double trial_error; /* what it measures then */
     bf_scout *scouts;   /* a list of those that it has sent */
     bf_scout *as_scout; /* NULL unless it is one */
+    bool guesses;       /* it is a scout whose jobs may be wasted */
     bf_arena *arena;
     bf_error *err;
     bf_net_hashes net_hashes;
@@ -128,6 +129,7 @@ bf_status bf_jobs_add(bf_searching *s, bf_jobs *jobs, bf_buffer *spec, const cha
 void bf_jobs_weigh(bf_jobs *jobs, double work);
 
 typedef bf_status bf_collector(void *user, size_t job, bf_span result, bf_error *err);
+bf_collector bf_jobs_ignore;
 
 /* The jobs may use `share` of the time that is left; with a share of 0 they are waited for. If any
  * has yet to run, blobs of their supply that an earlier search dropped are first made again. */
@@ -151,8 +153,8 @@ bool bf_search_looks_ahead(const bf_searching *s);
 /* Whether it also spends memory and idle threads on guesses, to keep many cores busy. */
 bool bf_search_hurries(const bf_searching *s);
 
-/* Has jobs that a later stage is sure to ask for run whenever threads are idle. A scout's are only
- * guesses. */
+/* Has jobs that a later stage is sure to ask for, or that a scout guesses, run whenever threads are
+ * idle. */
 bf_status bf_jobs_foresee(bf_searching *s, const bf_jobs *jobs);
 
 /* Runs a supply's jobs. */
@@ -163,8 +165,12 @@ bf_status bf_supply_run(bf_searching *s, bf_supply *supply, double share, bf_col
  * net, so as to share nothing that it changes: as it is, or through `set_up` unless that is NULL.
  * Its stages end with NULL, and each must bear being started again. */
 typedef bf_status bf_scout_set_up(const void *user, const bf_net *net, bf_searching *scout);
-bf_status bf_scout_send(bf_searching *s, bf_scout_set_up *set_up, const void *user,
+bf_status bf_scout_send(bf_searching *s, bf_need need, bf_scout_set_up *set_up, const void *user,
                         bf_search_stage *const *stages);
+
+/* Waits for the scout that was sent last. *out is its copy of the search, which lasts until
+ * bf_search_forget_foreseen; or NULL if one of its stages failed. */
+bf_status bf_scout_join(bf_searching *s, const char *stage, const bf_searching **out);
 
 /* What bf_jobs_run does in a scout. */
 bf_status bf_scout_ask(bf_searching *own, const bf_jobs *jobs, bf_collector *collect, void *user);

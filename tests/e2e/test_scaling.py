@@ -189,15 +189,30 @@ def uneven_search(folder, spread):
     return ["search", model, "--data", folder / "x.npy", "--points", "3"]
 
 
+@pytest.mark.parametrize("threads", ["2", "24"])
 @pytest.mark.parametrize("spread", [1, 100])
-def test_guesses_change_neither_the_frontier_nor_what_is_said(tmp_path, spread):
+def test_scouts_change_neither_the_frontier_nor_what_is_said(tmp_path, spread, threads):
     words = uneven_search(tmp_path, spread)
-    said = [bitfront(*words, "--threads", n, "-o", tmp_path / n).stderr for n in ("1", "24")]
+    said = [bitfront(*words, "--threads", n, "-o", tmp_path / n).stderr for n in ("1", threads)]
     notes = [[line for line in text.splitlines() if "note:" in line] for text in said]
     assert notes[0] == notes[1]
     assert ("equalised" in said[1]) == (spread > 1)
-    assert query(tmp_path / "24", "SELECT DISTINCT reused FROM batches") == [(0,)]
-    assert len({(tmp_path / n / "frontier.json").read_bytes() for n in ("1", "24")}) == 1
+    assert query(tmp_path / threads, "SELECT DISTINCT reused FROM batches") == [(0,)]
+    assert len({(tmp_path / n / "frontier.json").read_bytes() for n in ("1", threads)}) == 1
+
+
+def test_a_few_threads_run_two_trials_at_once_to_the_same_verdict(tmp_path):
+    words = uneven_search(tmp_path, 100)
+    early, asked, verdicts = {}, {}, {}
+    for n in "12":
+        bitfront(*words, "--weights-memory", "3bit", "--threads", n, "-o", tmp_path / n)
+        trials = [b for b in recorded_batches(tmp_path / n) if b.stage == "equalising channels"]
+        early[n] = {job for batch in trials for job in foreseen(batch.steps)}
+        asked[n] = [job for batch in trials for job in batch.jobs]
+        verdicts[n] = query(tmp_path / n, "SELECT * FROM records WHERE section = 'equalisation'")
+    assert early["1"] == set() != early["2"] < set(asked["2"])
+    assert len(asked["1"]) == len(asked["2"])
+    assert verdicts["1"] == verdicts["2"] != []
 
 
 def test_a_run_that_many_workers_began_knows_its_model_and_data(tmp_path):
