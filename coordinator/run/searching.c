@@ -150,6 +150,7 @@ static bf_status search_and_record(attempt *s, bf_error *err)
                                .cores = &workload->cores,
                                .remote_workers = request->listen != NULL,
                                .many_workers = has_many_workers(workload, request),
+                               .on_device = workload->device != NULL,
                                .log = workload->log,
                                .file_size = file_size,
                                .meanwhile = complete_claim,

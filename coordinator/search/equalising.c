@@ -243,7 +243,7 @@ static bf_status try_strength(equalising *e, int strength, double *error)
 static bool pairs_trials(const bf_searching *s)
 {
     return bf_search_looks_ahead(s) && !bf_search_hurries(s) && s->weights <= MOST_PAIRED_WEIGHTS &&
-           bf_parallel_cores(s->in->cores) > 1;
+           bf_parallel_cores(s->in->cores) > 1 && !s->in->on_device;
 }
 
 static bf_status try_lowest_and_none(equalising *e, double *lowest, double *none)

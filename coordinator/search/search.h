@@ -33,9 +33,10 @@ typedef struct {
     bf_store *store;
     bf_dispatch *dispatch;
     bf_parallel *cores; /* for the coordinator's own loops, between batches */
-    /* No result depends on these two. */
+    /* No result depends on these three. */
     bool remote_workers; /* may join */
     bool many_workers;   /* more than a few long jobs would keep busy */
+    bool on_device;      /* the local workers use one, which should hold one model at a time */
     const bf_log *log;
     /* Where the stored size is that of a file: the bytes of a point's export. */
     bf_status (*file_size)(const bf_graph *portable, const bf_net *net, const bf_point *point,
