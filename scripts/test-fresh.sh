@@ -34,6 +34,7 @@ unshare --mount sh -euc '
     shift
     mount --rbind /proc "$root/proc"
     mount --rbind /dev "$root/dev"
+    mount --rbind /sys "$root/sys" # PoCL reads the CPUs and the memory there
     exec chroot "$root" env -i HOME=/root PATH=/usr/sbin:/usr/bin:/sbin:/bin \
         PIP_CERT=/etc/host-certificates.crt ${PIP_INDEX_URL:+"PIP_INDEX_URL=$PIP_INDEX_URL"} \
         ${PYTEST_OPTIONS:+"PYTEST_OPTIONS=$PYTEST_OPTIONS"} \
