@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/base/util.h"
+
 const char *bf_figure_name(bf_figure figure)
 {
     static const char *const names[] = {"weights_memory", "activation_memory", "total_memory",
@@ -101,4 +103,12 @@ bool bf_usage_within(const bf_usage *usage, const bf_usage *budgets)
         if (usage->of[i] > budgets->of[i])
             return false;
     return true;
+}
+
+int bf_usage_compare(const bf_usage *a, const bf_usage *b)
+{
+    for (int i = 0; i <= BF_BOPS; i++)
+        if (a->of[i] != b->of[i])
+            return BF_COMPARE(a->of[i], b->of[i]);
+    return 0;
 }

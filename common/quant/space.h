@@ -115,4 +115,7 @@ bool bf_space_allows(const bf_space *space, const uint8_t *plan);
 bool bf_link_holds(const bf_link *link, const uint8_t *plan);
 bool bf_usage_within(const bf_usage *usage, const bf_usage *budgets);
 
+/* The order in which points are listed, as for qsort: by each figure in turn, up to the BOPs. */
+int bf_usage_compare(const bf_usage *a, const bf_usage *b);
+
 #endif

@@ -446,9 +446,9 @@ static bool lists(const bf_frontier *frontier, const char *id)
 static int by_size(const void *left, const void *right)
 {
     const bf_listed *a = left, *b = right;
-    for (int i = 0; i <= BF_BOPS; i++)
-        if (a->usage.of[i] != b->usage.of[i])
-            return BF_COMPARE(a->usage.of[i], b->usage.of[i]);
+    const int order = bf_usage_compare(&a->usage, &b->usage);
+    if (order != 0)
+        return order;
     return a->score.error != b->score.error ? BF_COMPARE(a->score.error, b->score.error)
                                             : strcmp(a->id, b->id);
 }

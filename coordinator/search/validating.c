@@ -73,9 +73,9 @@ static bf_status validate(bf_searching *s, bf_candidates *lists, int count, doub
 static int by_size(const void *left, const void *right)
 {
     const bf_found *a = left, *b = right;
-    for (int i = 0; i <= BF_BOPS; i++)
-        if (a->usage.of[i] != b->usage.of[i])
-            return BF_COMPARE(a->usage.of[i], b->usage.of[i]);
+    const int order = bf_usage_compare(&a->usage, &b->usage);
+    if (order != 0)
+        return order;
     return BF_COMPARE(a->score.error, b->score.error);
 }
 
