@@ -249,11 +249,12 @@ static bool pairs_trials(const bf_searching *s)
 static bf_status try_lowest_and_none(equalising *e, double *lowest, double *none)
 {
     bf_searching *s = e->s;
+    const bool paired = pairs_trials(s);
     const bf_searching *scouted = NULL;
-    if (pairs_trials(s))
+    if (paired)
         BF_TRY(bf_scout_send(s, BF_SURE, set_up_trial, e, trial_stages));
     BF_TRY(try_strength(e, 0, lowest)); /* first, since a scout may be at the other */
-    if (pairs_trials(s))
+    if (paired)
         BF_TRY(bf_scout_join(s, BF_EQUALISING_STAGE, &scouted));
     if (!scouted)
         return try_strength(e, BF_NONE, none);
