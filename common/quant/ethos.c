@@ -4,23 +4,18 @@
 #include "common/quant/ethos.h"
 
 #include "common/base/util.h"
-#include "common/quant/golomb.h"
+#include "common/quant/golomb_stream.h"
 
 enum {
     BRICK = 8, /* outputs, and inputs */
     SLAB = 16, /* channels of a feature map */
     CHANNEL_BITS = 80,
     ALIGNMENT = 128,
-    LONGEST_IN_PALETTE = 5, /* bits of the commonest code */
     /* The U85's other decoder takes codes of 2 bits as they are, after a header. */
     FAST_CODES = 4,
     FAST_HEADER_BITS = 256,
     FAST_FROM = 11000, /* weights; with fewer, it saves less time than memory takes to answer */
 };
-
-/* The zeros of a U85's empty taps come in rows long enough for a parameter of their own, if they
- * are in the palette. This is what each then takes, as measured. */
-static const float empty_tap_bits = 2.25F;
 
 /* A stream goes through the outputs, the inputs and the taps, by these steps. */
 typedef struct {
@@ -79,56 +74,55 @@ static brick u85_brick(const bf_ethos_layer *l)
 }
 
 static void add_tap(const bf_ethos_layer *l, const int16_t *codes, brick step, brick at,
-                    bf_golomb_tally *tally)
+                    bf_golomb_tally *tally, bf_golomb_stream *stream)
 {
     int64_t depth = BF_MIN(step.inputs, BRICK);
     for (int64_t first = at.inputs; first < at.inputs + step.inputs; first += depth)
         for (int64_t o = at.outputs; o < at.outputs + step.outputs; o++)
             for (int64_t i = first; i < first + depth; i++) {
                 bool real = o < l->outputs && i < l->inputs && at.taps < l->taps;
-                bf_golomb_add(tally,
-                              (int8_t)(real ? codes[(o * l->inputs + i) * l->taps + at.taps] : 0));
+                int8_t code = (int8_t)(real ? codes[(o * l->inputs + i) * l->taps + at.taps] : 0);
+                bf_golomb_add(tally, code);
+                bf_golomb_stream_add(stream, code);
             }
 }
 
 /* Vela takes the fast decoder where the usual one would hold the layer up, unless the bytes that it
  * adds would take longer still. That leaves layers of 2 bits that are not sparse. */
-static int64_t u85_bits(const bf_golomb_tally *tally, int64_t empty)
+static int64_t u85_bits(const bf_golomb_tally *tally, int64_t compressed)
 {
-    int64_t all = 0, compressed = bf_golomb_bits(tally);
+    int64_t all = 0;
     int distinct = 0;
     for (int i = 0; i < BF_GOLOMB_CODES; i++) {
         all += tally->counts[i];
         distinct += tally->counts[i] > 0;
     }
     bool fast = distinct <= FAST_CODES && all >= FAST_FROM && !bf_golomb_has_runs(tally);
-    if (fast)
-        return 2 * all + FAST_HEADER_BITS;
-    float lengths[BF_GOLOMB_CODES];
-    bf_golomb_lengths(tally, lengths);
-    float zero = lengths[BF_GOLOMB_ZERO],
-          saving = zero <= LONGEST_IN_PALETTE ? BF_MAX(zero - empty_tap_bits, 0) : 0;
-    return compressed - (int64_t)(saving * (float)empty) / ALIGNMENT * ALIGNMENT;
+    return fast ? 2 * all + FAST_HEADER_BITS : compressed;
 }
 
-static int64_t stream_bits(const bf_ethos_layer *l, const int16_t *codes)
+static int64_t group_bits(const bf_ethos_layer *l, const int16_t *codes, bf_golomb_stream *stream)
 {
     brick step = l->npu == BF_ETHOS_U55 ? u55_brick(l) : u85_brick(l), at;
     bf_golomb_tally tally = {0};
-    for (at.outputs = 0; at.outputs < l->outputs; at.outputs += step.outputs)
+    for (int64_t slab = 0; slab < l->outputs; slab += SLAB) {
+        const int64_t end = BF_MIN(slab + SLAB, l->outputs);
         for (at.inputs = 0; at.inputs < l->inputs; at.inputs += step.inputs)
-            for (at.taps = 0; at.taps < BF_ROUND_UP(l->taps, step.taps); at.taps++)
-                add_tap(l, codes, step, at, &tally);
-    if (l->npu == BF_ETHOS_U55 || l->depthwise)
-        return bf_golomb_bits(&tally);
-    return u85_bits(&tally, (BF_ROUND_UP(l->taps, step.taps) - l->taps) * l->outputs * l->inputs);
+            for (at.outputs = slab; at.outputs < end; at.outputs += step.outputs)
+                for (at.taps = 0; at.taps < BF_ROUND_UP(l->taps, step.taps); at.taps++)
+                    add_tap(l, codes, step, at, &tally, stream);
+    }
+    const int64_t compressed = bf_golomb_stream_end(stream);
+    return l->npu == BF_ETHOS_U55 || l->depthwise ? compressed : u85_bits(&tally, compressed);
 }
 
 int64_t bf_ethos_code_bits(const bf_ethos_layer *layer, const int16_t *codes)
 {
+    const int64_t group_size = layer->outputs * layer->inputs * layer->taps;
+    bf_golomb_stream stream = {0};
     int64_t bits = 0;
     for (int64_t group = 0; group < layer->groups; group++)
-        bits += stream_bits(layer, codes + group * layer->outputs * layer->inputs * layer->taps);
+        bits += group_bits(layer, codes + group * group_size, &stream);
     return bits;
 }
 

@@ -1,5 +1,7 @@
 /* Stored sizes from the real codes, on a target that compresses them, and from real exports where
  * the size is that of the file. */
+#include <math.h>
+
 #include "common/base/util.h"
 #include "coordinator/search/state.h"
 #include "coordinator/target/storage.h"
@@ -50,10 +52,20 @@ static bf_widths input_widths(const bf_searching *s, int site)
     return widths;
 }
 
+static bf_status size_format(void *user, size_t index, bf_error *err)
+{
+    const bf_searching *s = user;
+    const int site = (int)(index / BF_FORMAT_SLOTS), id = (int)(index % BF_FORMAT_SLOTS);
+    const bf_blobs blobs = bf_store_blobs(s->in->store);
+    if (!(bf_space_formats(&s->space, site) & BF_FORMAT(id)))
+        return BF_OK;
+    return bf_storage_of_weight(s->net, site, id, &s->sites[site].at[id].rounded.weight,
+                                input_widths(s, site), &blobs, &s->space.stored[site].at[id], err);
+}
+
 bf_status bf_search_size_formats(bf_searching *s)
 {
     bf_space *space = &s->space;
-    bf_blobs blobs = bf_store_blobs(s->in->store);
     if (exports_to_measure(s) && bf_search_limits_stored_size(s))
         return correct_estimate(s);
     if (!bf_storage_compresses(space->storage))
@@ -62,17 +74,14 @@ bf_status bf_search_size_formats(bf_searching *s)
         bf_arena_copy(s->arena, space->stored, (size_t)space->site_count * sizeof *space->stored);
     if (!space->stored)
         return BF_NO_MEMORY(s->err);
-    for (int site = 0; site < space->weight_count; site++)
-        for (int id = 0; (id = bf_formats_next(bf_space_formats(space, site), id));)
-            BF_TRY(bf_storage_of_weight(s->net, site, id, &s->sites[site].at[id].rounded.weight,
-                                        input_widths(s, site), &blobs, &space->stored[site].at[id],
-                                        s->err));
-    return BF_OK;
+    return bf_parallel_try(s->in->cores, (size_t)space->weight_count * BF_FORMAT_SLOTS, INFINITY,
+                           size_format, s, s->err);
 }
 
 bf_status bf_candidate_size(bf_searching *s, bf_candidate *candidate)
 {
     bf_blobs blobs = bf_store_blobs(s->in->store);
+    blobs.parallel = s->in->cores;
     int64_t *size = &candidate->usage.of[BF_STORED_SIZE];
     if (!exports_to_measure(s))
         return bf_storage_of_point(s->net, &candidate->point, &blobs, size, s->err);

@@ -1,5 +1,7 @@
 #include "coordinator/target/storage.h"
 
+#include <math.h>
+
 #include "common/base/util.h"
 #include "coordinator/target/flash.h"
 #include "coordinator/target/onnx_size.h"
@@ -118,20 +120,37 @@ bf_status bf_storage_of_weight(const bf_net *net, int site, int format, const bf
     return status;
 }
 
+typedef struct {
+    const bf_net *net;
+    const bf_point *point;
+    const bf_blobs *blobs;
+    _Atomic int64_t bits;
+} weighing;
+
+static bf_status correct_site(void *user, size_t index, bf_error *err)
+{
+    weighing *w = user;
+    const bf_net *net = w->net;
+    const int site = (int)index, format = w->point->formats[site];
+    bf_widths inputs = 0;
+    for (const bf_layer *layer = net->layers; layer < net->layers + net->layer_count; layer++)
+        if (layer->weight == site && layer->linear && net->grid_of[layer->input] != BF_NONE)
+            inputs |= BF_WIDTH(w->point->bits[net->grid_of[layer->input]]);
+    int64_t real;
+    BF_TRY(bf_storage_of_weight(net, site, format, &w->point->weights[site], inputs, w->blobs,
+                                &real, err));
+    w->bits += real - net->space.stored[site].at[format];
+    return BF_OK;
+}
+
 bf_status bf_storage_of_point(const bf_net *net, const bf_point *point, const bf_blobs *blobs,
                               int64_t *bits, bf_error *err)
 {
-    *bits = bf_space_usage(&net->space, point->formats).of[BF_STORED_SIZE];
-    for (int site = 0; bf_storage_compresses(net->space.storage) && site < net->space.weight_count;
-         site++) {
-        bf_widths inputs = 0;
-        for (const bf_layer *layer = net->layers; layer < net->layers + net->layer_count; layer++)
-            if (layer->weight == site && layer->linear && net->grid_of[layer->input] != BF_NONE)
-                inputs |= BF_WIDTH(point->bits[net->grid_of[layer->input]]);
-        int64_t real;
-        BF_TRY(bf_storage_of_weight(net, site, point->formats[site], &point->weights[site], inputs,
-                                    blobs, &real, err));
-        *bits += real - net->space.stored[site].at[point->formats[site]];
-    }
+    weighing w = {net, point, blobs,
+                  bf_space_usage(&net->space, point->formats).of[BF_STORED_SIZE]};
+    if (bf_storage_compresses(net->space.storage))
+        BF_TRY(bf_parallel_try(blobs->parallel, (size_t)net->space.weight_count, INFINITY,
+                               correct_site, &w, err));
+    *bits = w.bits;
     return BF_OK;
 }

@@ -60,6 +60,21 @@ def test_it_is_velas_count(tmp_path, target):
     assert best(case)["stored_size"] == pytest.approx(estimate, rel=0.03)
 
 
+def test_it_follows_velas_choice_of_parameters_in_a_small_head(tmp_path):
+    """Ten outputs leave long rows of zeros between heavy-tailed codes, and Vela often switches."""
+    b = Builder((256,))
+    weight = b.random.laplace(0, 0.05, (10, 256))
+    model = b.save(tmp_path / "model.onnx", b("Gemm", "x", weight, b.normal(10), transB=1))
+    np.save(tmp_path / "data.npy", b.normal(120, 256).astype(np.float32))
+    case = SimpleNamespace(model=model, data=tmp_path / "data.npy", run=tmp_path / "run")
+    search(case, "ethos-u55", "--stored-size", "110%", "--no-refit")
+    points = frontier(case.run)["points"]
+    assert len(points) > 8
+    for point in points:
+        flash = compiled(case, point, "ethos-u55")[1]
+        assert point["stored_size"] == pytest.approx(flash, abs=32)
+
+
 def test_odd_levels_beat_plain_widths_and_refit_fills_the_budget(tmp_path):
     case = mobile_network(tmp_path)
     search(case, "ethos-u55", "--weight-bits", 3)

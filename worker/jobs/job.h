@@ -11,7 +11,7 @@
 /* Raise this whenever a job's result changes for the same spec. Every spec starts with it, so
  * stored results of another version are not reused, and peers compare it. golden.json pins this
  * version's results; `make pin-golden` rewrites it. */
-enum { BF_JOB_VERSION = 12 };
+enum { BF_JOB_VERSION = 13 };
 
 typedef struct {
     const bf_kernels *kernels;
