@@ -17,7 +17,9 @@ typedef struct {
     bf_status (*map)(void *self, const bf_hash *hash, bf_mapping *into, bf_error *err);
     void *self;
     bool (*has)(void *self, const bf_hash *hash); /* may be NULL */
-    bf_parallel *parallel;                        /* whose helpers may call these too; or NULL */
+    /* Says that `get` will soon be asked for it. Only from the job's own thread; may be NULL. */
+    void (*foresee)(void *self, const bf_hash *hash);
+    bf_parallel *parallel; /* whose helpers may call these too; or NULL */
 } bf_blobs;
 
 /* Puts what the buffer holds, unless it has failed, and clears it either way. */

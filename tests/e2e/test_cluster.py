@@ -24,6 +24,7 @@ from clusters import (
     PATIENCE,
     PING,
     PUT,
+    REFIT_JOB,
     REFUSE,
     REJOIN,
     STATUS,
@@ -32,6 +33,7 @@ from clusters import (
     Relay,
     expect,
     pack,
+    scalars,
     suffer_faults,
     unpack,
     wait_until,
@@ -211,6 +213,31 @@ def test_a_result_may_travel_as_a_blob(cluster):
         else:
             forward()
     cluster.finish(search)
+
+
+def test_a_refit_fetches_its_trace_ahead_and_once(cluster):
+    """A new worker's first shard is held back until it has asked for the trace."""
+    search = cluster.search()
+    relay = Relay(cluster, "--threads", 1)
+    shards, trace, fetched, held = b"", set(), [], []
+    for message, forward in relay.messages(search):
+        if message[0] == PUT and message[-1].startswith(b"\xc1interim"):
+            trace.add(message[2])
+        if not shards and message[0] == JOB and (spec := scalars(message[-1]))[1] == REFIT_JOB:
+            shards = spec[6]
+            relay.kill(relay.worker)
+            relay.add()
+            continue
+        if shards and message[0] == FETCH and message[2] in trace:
+            fetched.append(tuple(message[2:]))
+            while held:
+                held.pop()()
+        if not fetched and message[0] == FETCH and message[2] in shards:
+            held.append(forward)
+        else:
+            forward()
+    cluster.finish(search)
+    assert fetched and len(fetched) == len(set(fetched))
 
 
 def test_a_spec_may_travel_as_a_blob(cluster):

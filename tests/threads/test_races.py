@@ -25,9 +25,11 @@ def test_local_threads_and_a_remote_workers(cluster):
     few, local = ["--samples", 40, "--points", 2], cluster.folder / "local"
     bitfront(*cluster.problem.words, *few, "--config", config, "--threads", 4, "-o", local)
     search = cluster.search(*few)
-    worker = cluster.worker("--threads", 4, "--once")
+    # Each reads ahead the parts of the trace that the other made.
+    workers = [cluster.worker("--threads", threads, "--once") for threads in (4, 1)]
     search.await_exit()
-    worker.await_exit()
+    for worker in workers:
+        worker.await_exit()
     assert (cluster.run / "frontier.json").read_bytes() == (local / "frontier.json").read_bytes()
 
 

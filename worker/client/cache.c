@@ -161,6 +161,11 @@ static bool accept_or_remove(bf_cache *cache, const bf_hash *hash, bf_span bytes
     return false;
 }
 
+bool bf_cache_has(const bf_cache *cache, const bf_hash *hash)
+{
+    return access(path_of(cache, hash).text, F_OK) == 0;
+}
+
 bool bf_cache_get(bf_cache *cache, const bf_hash *hash, bf_buffer *out)
 {
     size_t before = out->size;

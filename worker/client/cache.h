@@ -15,6 +15,9 @@ bf_status bf_cache_open(const char *folder, int64_t limit, const bf_log *log, bf
                         bf_error *err);
 void bf_cache_close(bf_cache *cache);
 
+/* Without checking its bytes. */
+bool bf_cache_has(const bf_cache *cache, const bf_hash *hash);
+
 /* Appends the blob if it is there and matches its hash. A damaged one is removed. */
 bool bf_cache_get(bf_cache *cache, const bf_hash *hash, bf_buffer *out);
 

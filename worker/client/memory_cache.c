@@ -60,7 +60,7 @@ bool bf_memory_cache_get(bf_memory_cache *memory, const bf_hash *hash, bf_buffer
     pthread_mutex_lock(&memory->mutex);
     const item *found = find(memory, hash);
     pthread_mutex_unlock(&memory->mutex);
-    if (found)
+    if (found && out)
         bf_buffer_append(out, found->bytes, found->size);
     return found != NULL;
 }

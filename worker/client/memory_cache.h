@@ -14,7 +14,7 @@ void bf_memory_cache_free(bf_memory_cache *memory);
 /* Only while no other thread uses it. */
 void bf_memory_cache_clear(bf_memory_cache *memory);
 
-/* Appends the blob if it is there. */
+/* Whether the blob is there. If so, appends it to `out`, which may be NULL. */
 bool bf_memory_cache_get(bf_memory_cache *memory, const bf_hash *hash, bf_buffer *out);
 
 /* `bytes` must have that hash. False if there is no room: nothing is pushed out, since jobs read

@@ -64,6 +64,7 @@ static void work(void *user)
     slot->reported_at = bf_clock_now();
     done.status = run_job(slot, &result, &done, &error);
     bf_effort effort = bf_parallel_end(&slot->parallel);
+    bf_readahead_end(slot);
     done.seconds = effort.work;
     if (done.status == BF_OK && effort.shared > 0 && client->options.note_effort)
         done.status = client->options.note_effort(client->options.user, bf_buffer_span(&slot->spec),
@@ -99,6 +100,8 @@ static bf_status start_slot(bf_client *client, bf_job_slot *slot, bf_error *err)
         .parallel = &slot->parallel,
         .scratch_folder = client->options.scratch_folder,
     };
+    if (!client->options.store)
+        env.blobs.foresee = bf_readahead_add;
     return bf_runner_create(&env, &slot->runner, err);
 }
 

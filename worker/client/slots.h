@@ -20,6 +20,15 @@ typedef struct {
     int64_t size, received;
 } bf_download;
 
+/* The blobs that a job has foreseen, and the thread that downloads them. */
+typedef struct {
+    bf_buffer hashes;
+    size_t taken; /* bytes of those */
+    pthread_t thread;
+    bool running, joinable;
+    bf_download download;
+} bf_readahead;
+
 /* Room for one job. Its runner lasts from job to job, since it keeps what the next is likely to
  * need. */
 typedef struct {
@@ -35,6 +44,7 @@ typedef struct {
     bool spec_is_blob;
     pthread_mutex_t transferring;
     bf_download download;
+    bf_readahead ahead;
 } bf_job_slot;
 
 struct bf_client {
@@ -47,7 +57,7 @@ struct bf_client {
     bf_memory_cache *memory;
     bf_net_cache nets;
 
-    pthread_mutex_t mutex; /* guards the rest, and each slot's ticket and download */
+    pthread_mutex_t mutex; /* guards the rest, and each slot's ticket, download and readahead */
     pthread_cond_t
         transferred; /* a chunk or credit came, a download ended, or a job is cancelled */
     bf_outbox outbox;
@@ -61,6 +71,14 @@ void bf_slots_stop(bf_client *client);
 
 /* The blobs of the slot's job. */
 bf_blobs bf_transfer_blobs(bf_job_slot *slot);
+bool bf_transfer_is_cached(const bf_client *client, const bf_hash *hash);
+
+/* For the readahead's thread. False if the download fails, or no cache can hold the blob. */
+bool bf_transfer_into_cache(bf_job_slot *slot, const bf_hash *hash);
+
+/* The `foresee` of a slot's blobs. End it before the job's DONE, which ends its right to fetch. */
+void bf_readahead_add(void *slot, const bf_hash *hash);
+void bf_readahead_end(bf_job_slot *slot);
 
 /* The rest need the mutex held. */
 

@@ -26,6 +26,15 @@ static bool post_on_credit(bf_job_slot *slot, const bf_message *message)
     return true;
 }
 
+static bf_download *find_download(bf_job_slot *slot, const bf_hash *hash)
+{
+    bf_download *const both[] = {&slot->download, &slot->ahead.download};
+    for (size_t i = 0; i < BF_COUNT(both); i++)
+        if (both[i]->into && bf_hash_equal(&both[i]->hash, hash))
+            return both[i];
+    return NULL;
+}
+
 bool bf_transfer_answer(bf_client *client, const bf_message *answer)
 {
     if (client->credit == BF_CHUNK_WINDOW)
@@ -38,10 +47,9 @@ bool bf_transfer_answer(bf_client *client, const bf_message *answer)
     bf_job_slot *slot = bf_slots_find(client, answer->ticket);
     if (!slot || slot->cancelled)
         return true;
-    bf_download *download = &slot->download;
+    bf_download *download = find_download(slot, &answer->hash);
     int64_t due = BF_CLAMP(answer->size - answer->offset, 0, BF_CHUNK_BYTES);
-    if (!download->into || !bf_hash_equal(&answer->hash, &download->hash) ||
-        answer->offset != download->received || (int64_t)answer->bytes.size != due ||
+    if (!download || answer->offset != download->received || (int64_t)answer->bytes.size != due ||
         (download->answered && (answer->size != download->size || due == 0)))
         return false;
     bf_buffer_append(download->into, answer->bytes.data, answer->bytes.size);
@@ -54,38 +62,37 @@ bool bf_transfer_answer(bf_client *client, const bf_message *answer)
 static bool is_downloading(const bf_client *client, const bf_hash *hash)
 {
     for (int i = 0; i < client->slot_count; i++)
-        if (client->slots[i].download.into && bf_hash_equal(&client->slots[i].download.hash, hash))
+        if (find_download(&client->slots[i], hash))
             return true;
     return false;
 }
 
 /* Threads tend to want the same blob at once. The first gets true; the others wait for it to
  * finish, and then look in the cache again. */
-static bool claim(bf_job_slot *slot, const bf_hash *hash, bf_buffer *out)
+static bool claim(bf_job_slot *slot, bf_download *download, const bf_hash *hash, bf_buffer *out)
 {
     bf_client *client = slot->client;
     pthread_mutex_lock(&client->mutex);
     bool first = !is_downloading(client, hash);
     if (first)
-        slot->download = (bf_download){.into = out, .hash = *hash};
+        *download = (bf_download){.into = out, .hash = *hash};
     while (!first && is_downloading(client, hash) && !slot->cancelled)
         await_change(client);
     pthread_mutex_unlock(&client->mutex);
     return first;
 }
 
-static void release(bf_job_slot *slot)
+static void release(bf_job_slot *slot, bf_download *download)
 {
     pthread_mutex_lock(&slot->client->mutex);
-    slot->download.into = NULL;
+    download->into = NULL;
     pthread_cond_broadcast(&slot->client->transferred);
     pthread_mutex_unlock(&slot->client->mutex);
 }
 
 /* The first chunk tells the size, and the rest are then asked for without waiting. */
-static void receive_chunks(bf_job_slot *slot)
+static void receive_chunks(bf_job_slot *slot, const bf_download *download)
 {
-    const bf_download *download = &slot->download;
     bf_message fetch = {.type = BF_MESSAGE_FETCH, .ticket = slot->ticket, .hash = download->hash};
     pthread_mutex_lock(&slot->client->mutex);
     while (!slot->cancelled && (!download->answered || download->received < download->size)) {
@@ -110,34 +117,57 @@ static bool recall(bf_client *client, const bf_hash *hash, bf_buffer *out)
            bf_cache_get(client->options.cache, hash, out);
 }
 
-static bf_status download_blob(bf_job_slot *slot, const bf_hash *hash, bf_buffer *out,
-                               bf_error *err)
+static bf_status download_blob(bf_job_slot *slot, const bf_download *download, bf_error *err)
 {
+    const bf_hash *hash = &download->hash;
+    const bf_buffer *out = download->into;
     size_t before = out->size;
-    receive_chunks(slot);
+    receive_chunks(slot, download);
     BF_TRY(check_cancelled(slot, err));
     BF_TRY(bf_buffer_check(out, err));
     bf_span bytes = {out->data + before, out->size - before};
     bf_hash actual = bf_hash_of(bytes);
-    if (slot->download.size < 0 || !bf_hash_equal(&actual, hash))
+    if (download->size < 0 || !bf_hash_equal(&actual, hash))
         return BF_FAIL(err, BF_FAILED,
                        "blob %.12s is missing or damaged in the run; search into a new folder",
                        bf_hash_format(hash).text);
     return BF_OK;
 }
 
+/* Ends a claim. */
+static bf_status download_and_keep(bf_job_slot *slot, bf_download *download, bf_error *err)
+{
+    const bf_buffer *out = download->into;
+    const size_t before = out->size;
+    bf_status status = download_blob(slot, download, err);
+    if (status == BF_OK)
+        keep(slot->client, &download->hash, (bf_span){out->data + before, out->size - before});
+    release(slot, download);
+    return status;
+}
+
+bool bf_transfer_is_cached(const bf_client *client, const bf_hash *hash)
+{
+    return bf_memory_cache_get(client->memory, hash, NULL) ||
+           bf_cache_has(client->options.cache, hash);
+}
+
+bool bf_transfer_into_cache(bf_job_slot *slot, const bf_hash *hash)
+{
+    bf_buffer bytes = {0};
+    if (!bf_transfer_is_cached(slot->client, hash) &&
+        claim(slot, &slot->ahead.download, hash, &bytes))
+        download_and_keep(slot, &slot->ahead.download, NULL);
+    bf_buffer_clear(&bytes);
+    return bf_transfer_is_cached(slot->client, hash);
+}
+
 static bf_status get_alone(bf_job_slot *slot, const bf_hash *hash, bf_buffer *out, bf_error *err)
 {
     while (!recall(slot->client, hash, out)) {
         BF_TRY(check_cancelled(slot, err));
-        if (claim(slot, hash, out)) {
-            size_t before = out->size;
-            bf_status status = download_blob(slot, hash, out, err);
-            if (status == BF_OK)
-                keep(slot->client, hash, (bf_span){out->data + before, out->size - before});
-            release(slot);
-            return status;
-        }
+        if (claim(slot, &slot->download, hash, out))
+            return download_and_keep(slot, &slot->download, err);
     }
     return BF_OK;
 }
@@ -147,7 +177,7 @@ static bf_status download_into(bf_job_slot *slot, const bf_hash *hash, bf_buffer
                                bf_mapping *into, bf_error *err)
 {
     const bf_client_options *options = &slot->client->options;
-    BF_TRY(download_blob(slot, hash, bytes, err));
+    BF_TRY(download_blob(slot, &slot->download, err));
     if (bytes->size != bf_mapping_bytes(into).size)
         return BF_FAIL(err, BF_BAD_INPUT, "a tensor of the prepared model is malformed");
     bf_cache_put(options->cache, hash, bf_buffer_span(bytes));
@@ -161,9 +191,9 @@ static bf_status map_alone(bf_job_slot *slot, const bf_hash *hash, bf_mapping *i
     while (!bf_cache_map(slot->client->options.cache, hash, into)) {
         bf_buffer bytes = {0};
         BF_TRY(check_cancelled(slot, err));
-        if (claim(slot, hash, &bytes)) {
+        if (claim(slot, &slot->download, hash, &bytes)) {
             bf_status status = download_into(slot, hash, &bytes, into, err);
-            release(slot);
+            release(slot, &slot->download);
             bf_buffer_clear(&bytes);
             return status;
         }
@@ -192,7 +222,7 @@ static bf_status put_alone(bf_job_slot *slot, bf_span bytes, const bf_hash *hash
     return BF_OK;
 }
 
-/* A job has one blob under way at a time, whichever of its threads asks. */
+/* Besides what it reads ahead, a job has one blob under way, whichever of its threads asks. */
 static bf_status let_go(bf_job_slot *slot, bf_status status)
 {
     pthread_mutex_unlock(&slot->transferring);

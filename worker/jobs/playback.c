@@ -46,6 +46,13 @@ void bf_playback_close(bf_playback *p)
         bf_buffer_clear(&p->loaded[i]);
 }
 
+void bf_playback_foresee(const bf_playback *p, int layer)
+{
+    const bf_blobs *blobs = &p->work->env->blobs;
+    for (size_t i = 0; blobs->foresee && i < p->part_count; i++)
+        blobs->foresee(blobs->self, &p->parts[(size_t)layer * p->part_count + i]);
+}
+
 void bf_playback_seek(bf_playback *p, int layer, size_t count)
 {
     p->next = p->parts + (size_t)layer * p->part_count;

@@ -23,6 +23,9 @@ void bf_playback_spec(const bf_hash *trace, bf_buffer *spec);
 bf_status bf_playback_open(bf_work *work, bf_playback *playback);
 void bf_playback_close(bf_playback *playback);
 
+/* Lets a remote worker fetch the layer meanwhile. */
+void bf_playback_foresee(const bf_playback *playback, int layer);
+
 /* The layer has about so many values in all. */
 void bf_playback_seek(bf_playback *playback, int layer, size_t count);
 bf_status bf_playback_read(bf_playback *playback, float *values, size_t count);

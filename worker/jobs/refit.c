@@ -194,6 +194,16 @@ static double weigh_step(const refitting *r, const bf_step *step)
                       (rows * (depth / 2 + 2 * columns) + sweeps * depth * columns);
 }
 
+/* Of the first fitted layer from that step on. */
+static void foresee_targets(const refitting *r, int step)
+{
+    const bf_program *program = r->work->engine->program;
+    while (step < program->step_count && !is_fitted(r, &program->steps[step]))
+        step++;
+    if (step < program->step_count)
+        bf_playback_foresee(&r->passes.targets, program->steps[step].index);
+}
+
 static bf_status run(refitting *r)
 {
     bf_work *work = r->work;
@@ -217,6 +227,7 @@ static bf_status run(refitting *r)
                            &r->passes.stash, work->err));
     while (r->step < program->step_count && program->steps[r->step].kind == BF_STEP_INPUT)
         r->step++;
+    foresee_targets(r, 0);
     BF_TRY(bf_blocks_share(work, keep_block, r));
 
     BF_ALLOC(&work->arena, r->biases, work->net->layer_count, work->err);
@@ -228,6 +239,7 @@ static bf_status run(refitting *r)
             continue;
         bf_work_report(work, done / all);
         done += weigh_step(r, &program->steps[r->step]);
+        foresee_targets(r, r->step + 1);
         bf_arena arena = {0};
         bf_status status = refit_layer(r, &arena);
         bf_arena_clear(&arena);

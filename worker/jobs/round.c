@@ -154,6 +154,7 @@ static bf_status play_step(rounding *r, bf_frame *frame)
     const bf_program *program = r->work->engine->program;
     const bf_step *step = &program->steps[frame->step];
     const size_t elements = program->slots[step->inputs[0]].elements;
+    bf_playback_foresee(&r->inputs, step->index);
     bf_playback_seek(&r->inputs, step->index, elements * (size_t)r->work->subject.runs);
     for (int left = r->work->subject.runs; left > 0; left -= frame->runs) {
         frame->runs = BF_MIN(left, program->most_runs);
