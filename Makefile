@@ -63,7 +63,7 @@ $(BUILD)/%.a:
 $(BUILD)/worker/kernels/%.o: FILE_FLAGS += $(KERNEL_FLAGS)
 $(BUILD)/worker/fit/%.o: FILE_FLAGS += $(KERNEL_FLAGS)
 $(BUILD)/worker/engine/packing.o $(BUILD)/common/quant/qweight.o: FILE_FLAGS += $(KERNEL_FLAGS)
-$(BUILD)/worker/jobs/aim.o $(BUILD)/coordinator/data/resize.o: FILE_FLAGS += $(KERNEL_FLAGS)
+$(BUILD)/coordinator/data/resize.o: FILE_FLAGS += $(KERNEL_FLAGS)
 $(BUILD)/coordinator/solver/%.o: FILE_FLAGS += $(KERNEL_FLAGS)
 $(BUILD)/%_avx2.o: FILE_FLAGS += $(AVX2_FLAGS)
 $(BUILD)/%_avx512.o: FILE_FLAGS += $(AVX512_FLAGS)

@@ -205,10 +205,11 @@ static void report_layer(const layer *l, const bf_peak *peaks, const char *filte
     X(extent, k->extent(n, x, &(bf_extent){INFINITY, -INFINITY, 0, 0}))                            \
     X(histogram, k->histogram(n, x, 0, 512, 2048, (uint32_t *)y))                                  \
     X(round_row, k->round_row(n, &(bf_round_row){x, x, x, x, x, 1, y, y + n, y + 2 * n}))          \
+    X(relax, k->relax(n / 64, 64, &(bf_relaxing){x, x, x, 0, 6}, y))                               \
     X(transpose, k->transpose(64, n / 64, x, n / 64, y, 64))                                       \
     X(transpose_colours, k->transpose(3, n / 3, x, n / 3, y, 3))                                   \
     X(interleave, k->interleave(n / 4, (const uint8_t *[]){codes, codes, codes, codes},            \
-                                (uint8_t *)y, (int8_t *)y + n))
+                                (uint8_t *)y, (int8_t *)y + n, (int32_t *)y + n))
 
 #define AS_FUNCTION(name, expression)                                                              \
     static void run_##name(void *context)                                                          \

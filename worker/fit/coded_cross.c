@@ -58,21 +58,19 @@ static void round_step(const bf_coded_cross *c, size_t rows, const float *restri
     const uint8_t *const four[] = {codes, codes + channels, codes + 2 * channels,
                                    codes + 3 * channels};
     c->products->kernels->quantize(all, scaled, &(bf_rounding){1, MIDDLE, 0, UINT8_MAX}, c->spare);
-    c->products->kernels->interleave(channels, four, c->spare + all, right);
-    int32_t *restrict sums = c->sums;
-    for (size_t j = 0; j < channels; j++)
-        sums[j] += (int16_t)(four[0][j] + four[1][j] + four[2][j] + four[3][j] - BF_QUAD * MIDDLE);
+    c->products->kernels->interleave(channels, four, c->spare + all, right, c->sums);
 }
 
 void bf_coded_cross_round(bf_coded_cross *c, size_t rows, const float *targets, const float *origin,
                           double *totals)
 {
     choose_scales(c, rows, targets, origin);
-    memset(c->sums, 0, c->channels * sizeof *c->sums);
+    c->steps = BF_CEIL_DIV(rows, BF_QUAD);
+    for (size_t j = 0; j < c->channels; j++)
+        c->sums[j] = -MIDDLE * BF_QUAD * (int32_t)c->steps;
     for (size_t i = 0; i < rows; i += BF_QUAD)
         round_step(c, BF_MIN(rows - i, (size_t)BF_QUAD), targets + i * c->pitch, origin,
                    c->right + i * c->pitch);
-    c->steps = BF_CEIL_DIV(rows, BF_QUAD);
     for (size_t j = 0; j < c->channels; j++)
         totals[j] += (double)c->sums[j] * c->scales[j];
 }

@@ -234,7 +234,8 @@ static void prepare_pixels(const bf_lags *l)
     for (size_t at = 0; l->products.coded && at < l->pixels * pixel; at += BF_QUAD * size) {
         const uint8_t *top = l->rows + at;
         const uint8_t *const rows[] = {top, top + size, top + 2 * size, top + 3 * size};
-        l->products.kernels->interleave(l->channels, rows, l->left + at, (int8_t *)l->right + at);
+        l->products.kernels->interleave(l->channels, rows, l->left + at, (int8_t *)l->right + at,
+                                        NULL);
     }
 }
 

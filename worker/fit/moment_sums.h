@@ -27,7 +27,7 @@ struct bf_moments {
     /* Floats have an early row taken off, which keeps their products from cancelling. */
     float *x, *y, *x_origin, *y_origin, *partial;
     uint8_t *codes, *left;
-    uint16_t *code_sums;
+    int32_t *code_sums;
     int8_t *right;
     double *x_sums, *y_sums;
     void *gram;    /* int32 where the rows are exact, else float */

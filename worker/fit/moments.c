@@ -41,8 +41,6 @@ static bf_status allocate_products(bf_moments *m, bf_error *err)
         BF_ALLOC_SUMS(arena, m->cross, m->width * m->cross_pitch, err);
     if (!is_exact(m))
         return BF_OK;
-    BF_ALLOC(arena, m->left, CHUNK * m->pitch, err);
-    BF_ALLOC(arena, m->right, CHUNK * m->pitch, err);
     BF_TRY(bf_products_prepare(m->kernels, o->codes, m->width, arena, &m->of_codes, err));
     if (!o->targets || p->groups > 1 || m->picker.wanted < BF_CODED_CROSS_ROWS * p->depth)
         return BF_OK;
@@ -74,10 +72,13 @@ static bf_status allocate(bf_moments *m, bf_error *err)
     BF_ALLOC(arena, m->partial, BF_MAX(m->width, m->channels), err);
     if (o->codes)
         BF_ALLOC(arena, m->codes, CHUNK * m->pitch, err);
+    if (is_exact(m)) {
+        BF_ALLOC(arena, m->left, CHUNK * m->pitch, err);
+        BF_ALLOC(arena, m->right, CHUNK * m->pitch, err);
+        BF_ALLOC(arena, m->code_sums, m->width, err);
+    }
     if (o->covariance)
         BF_TRY(allocate_products(m, err));
-    if (is_exact(m))
-        BF_ALLOC(arena, m->code_sums, m->width, err);
     if (!is_exact(m) || (m->cross && !m->coded_cross.right))
         BF_ALLOC(arena, m->x, CHUNK * m->pitch, err);
     if (o->targets) {
@@ -134,28 +135,21 @@ static void add_columns(bf_moments *m, const float *rows, size_t pitch, size_t w
         sums[j] += m->partial[j];
 }
 
-/* 255 * CHUNK < 2^16. */
-static void add_code_columns(const bf_moments *m)
-{
-    const size_t width = m->width;
-    uint16_t *restrict sums = memset(m->code_sums, 0, width * sizeof *m->code_sums);
-    for (const uint8_t *row = m->codes; row < m->codes + m->held * m->pitch; row += m->pitch)
-        for (size_t j = 0; j < width; j++)
-            sums[j] = (uint16_t)(sums[j] + row[j]);
-    for (size_t j = 0; j < width; j++)
-        m->x_sums[j] += sums[j] - (int32_t)m->held * m->grid.zero;
-}
-
+/* Also adds up their columns. */
 static void interleave_codes(bf_moments *m)
 {
     size_t padded = BF_ROUND_UP(m->held, BF_QUAD);
     memset(m->codes + m->held * m->pitch, 0, (padded - m->held) * m->pitch);
+    memset(m->code_sums, 0, m->width * sizeof *m->code_sums);
     for (size_t i = 0; i < padded; i += BF_QUAD) {
         const uint8_t *rows[BF_QUAD];
         for (size_t r = 0; r < BF_QUAD; r++)
             rows[r] = m->codes + (i + r) * m->pitch;
-        m->kernels->interleave(m->width, rows, m->left + i * m->pitch, m->right + i * m->pitch);
+        m->kernels->interleave(m->width, rows, m->left + i * m->pitch, m->right + i * m->pitch,
+                               m->code_sums);
     }
+    for (size_t j = 0; j < m->width; j++)
+        m->x_sums[j] += m->code_sums[j] - (int32_t)m->held * m->grid.zero;
 }
 
 static void add_products(const bf_moments *m, const bf_products *kind, const bf_operands *product)
@@ -277,7 +271,7 @@ static void flush(bf_moments *m)
     for (size_t i = 0; i < m->held; i++)
         m->weight += (double)m->roots[i] * m->roots[i];
     if (is_exact(m)) {
-        add_code_columns(m);
+        interleave_codes(m);
     } else {
         centre(m, m->x, m->pitch, m->width, m->lags ? NULL : m->x_origin, x_row);
         add_columns(m, m->x, m->pitch, m->width, m->x_sums);
@@ -288,8 +282,6 @@ static void flush(bf_moments *m)
         centre(m, m->y, m->target_pitch, m->channels, m->y_origin, y_row);
         add_columns(m, m->y, m->target_pitch, m->channels, m->y_sums);
     }
-    if (m->left)
-        interleave_codes(m);
     send_chunk(m);
     for (size_t g = 0; m->options.covariance && g < m->options.im2col->groups; g++)
         add_group(m, g);

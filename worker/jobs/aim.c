@@ -92,21 +92,6 @@ static void find_outputs(const stretch *s, const void *padded)
                                            .largest_pair = highest * aim->weights->largest_pair});
 }
 
-/* A target that is NaN, as padding is, stays so. */
-static void relax(const stretch *s)
-{
-    const float low = s->aim->low, high = s->aim->high, *restrict bias = s->aim->weights->bias;
-    for (size_t at = 0, channels = s->channels; at < s->count * channels; at += channels) {
-        float *restrict targets = s->targets + at;
-        const float *restrict branch = s->branch + at, *restrict outputs = s->outputs + at;
-        for (size_t c = 0; c < channels; c++) {
-            const float wanted = targets[c], given = outputs[c] + bias[c] + branch[c];
-            const float below = given < low ? given : low, above = given > high ? given : high;
-            targets[c] = (wanted <= low ? below : wanted >= high ? above : wanted) - branch[c];
-        }
-    }
-}
-
 bf_status bf_aim_adjust(const bf_aim *aim, const bf_targets *t, const bf_frame *frame,
                         const void *padded, bf_error *err)
 {
@@ -128,7 +113,10 @@ bf_status bf_aim_adjust(const bf_aim *aim, const bf_targets *t, const bf_frame *
             read_branch(&s, frame);
         if (aim->weights) {
             find_outputs(&s, padded);
-            relax(&s);
+            /* A target that is NaN, as padding is, stays so. */
+            const bf_relaxing relaxing = {s.outputs, aim->weights->bias, s.branch, aim->low,
+                                          aim->high};
+            t->engine->kernels->relax(s.count, s.channels, &relaxing, s.targets);
         } else {
             t->engine->kernels->binary[BF_SUB](s.count * s.channels, s.targets, 1, s.branch, 1,
                                                s.targets);

@@ -121,6 +121,14 @@ typedef struct {
     float *codes, *errors, *losses;
 } bf_round_row;
 
+/* Rows of a layer's targets, which a clamp will follow. With given = outputs + bias[j] + branch, a
+ * target at or below `low` becomes min(given, low), and one at or above `high` max(given, high).
+ * Then each loses its branch. */
+typedef struct {
+    const float *outputs, *bias, *branch;
+    float low, high;
+} bf_relaxing;
+
 /* Of the finite values, with -0 below 0; `low` and `high` start at +-infinity and are updated. */
 typedef struct {
     float low, high;
@@ -199,14 +207,17 @@ typedef struct {
     void (*histogram)(size_t n, const float *x, float low, float per_unit, size_t bins,
                       uint32_t *counts);
     void (*round_row)(size_t columns, const bf_round_row *row);
+    void (*relax)(size_t rows, size_t columns, const bf_relaxing *relaxing, float *targets);
 
     /* out[j * out_stride + i] = in[i * in_stride + j] for i < rows, j < columns, on elements of 4
      * bytes. */
     void (*transpose)(size_t rows, size_t columns, const void *in, size_t in_stride, void *out,
                       size_t out_stride);
     /* Makes one step of both operands of an integer Gram matrix from four rows of codes:
-     * a[4 * j + r] = rows[r][j], and b holds the same less 128. */
-    void (*interleave)(size_t n, const uint8_t *const rows[BF_QUAD], uint8_t *a, int8_t *b);
+     * a[4 * j + r] = rows[r][j], and b holds the same less 128. Unless `sums` is NULL, sums[j]
+     * gains the four codes. */
+    void (*interleave)(size_t n, const uint8_t *const rows[BF_QUAD], uint8_t *a, int8_t *b,
+                       int32_t *sums);
 
     const char *name; /* as `--isa` spells it */
 } bf_kernels;

@@ -175,15 +175,21 @@ static void round_row(size_t columns, const bf_round_row *row)
     }
 }
 
-static void interleave(size_t n, const uint8_t *const rows[BF_QUAD], uint8_t *a, int8_t *b)
+static void relax(size_t rows, size_t columns, const bf_relaxing *relaxing, float *targets)
 {
-    const uint8_t *from[BF_QUAD] = {rows[0], rows[1], rows[2], rows[3]};
-    EACH (j, n) {
-        for (size_t r = 0; r < BF_QUAD; r++)
-            a[BF_QUAD * j + r] = from[r][j];
+    const bf_relaxing r = *relaxing;
+    for (size_t at = 0; at < rows * columns; at += columns) {
+        EACH (j, columns) {
+            const float wanted = targets[at + j], branch = r.branch[at + j];
+            const float given = r.outputs[at + j] + r.bias[j] + branch;
+            const float below = given < r.low ? given : r.low;
+            const float above = given > r.high ? given : r.high;
+            targets[at + j] = (wanted <= r.low    ? below
+                               : wanted >= r.high ? above
+                                                  : wanted) -
+                              branch;
+        }
     }
-    EACH (i, BF_QUAD * n)
-        b[i] = (int8_t)(a[i] - 128);
 }
 
 #endif

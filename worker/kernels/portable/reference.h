@@ -269,4 +269,20 @@ static void transpose(size_t rows, size_t columns, const void *in, size_t in_str
     }
 }
 
+static void interleave(size_t n, const uint8_t *const rows[BF_QUAD], uint8_t *a, int8_t *b,
+                       int32_t *sums)
+{
+    const uint8_t *from[BF_QUAD] = {rows[0], rows[1], rows[2], rows[3]};
+    EACH (j, n) {
+        for (size_t r = 0; r < BF_QUAD; r++)
+            a[BF_QUAD * j + r] = from[r][j];
+    }
+    EACH (i, BF_QUAD * n)
+        b[i] = (int8_t)(a[i] - 128);
+    if (!sums)
+        return;
+    EACH (j, n)
+        sums[j] += from[0][j] + from[1][j] + from[2][j] + from[3][j];
+}
+
 #endif

@@ -16,7 +16,7 @@
                [BF_DIV] = binary_div, [BF_LEAST] = binary_least, [BF_GREATEST] = binary_greatest}, \
     .clamp = clamp, .add_scaled = add_scaled, .sum = sum, .dot = dot,                              \
     .squared_distance = squared_distance, .largest = largest, .extent = extent,                    \
-    .histogram = histogram, .round_row = round_row, .transpose = transpose,                        \
+    .histogram = histogram, .round_row = round_row, .relax = relax, .transpose = transpose,        \
     .interleave = interleave, .name = (isa)
 
 #endif

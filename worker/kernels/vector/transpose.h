@@ -53,4 +53,31 @@ static void transpose(size_t rows, size_t columns, const void *in, size_t in_str
     }
 }
 
+BF_INLINE void interleave_some(const uint8_t *const rows[BF_QUAD], size_t j, size_t count,
+                               uint8_t *a, int8_t *b, int32_t *sums)
+{
+    words quads = {0};
+    ints sum = {0};
+    UNROLLED (r, BF_QUAD) {
+        const ints codes = load_codes(rows[r] + j, count);
+        quads |= (words)codes << 8 * r;
+        sum += codes;
+    }
+    store_some(a + BF_QUAD * j, (ints)quads, count);
+    store_some(b + BF_QUAD * j, (ints)(quads ^ 0x80808080), count);
+    if (sums)
+        store_some(sums + j, load_some(sums + j, count) + sum, count);
+}
+
+static void interleave(size_t n, const uint8_t *const rows[BF_QUAD], uint8_t *a, int8_t *b,
+                       int32_t *sums)
+{
+    const uint8_t *const from[BF_QUAD] = {rows[0], rows[1], rows[2], rows[3]};
+    size_t j = 0;
+    for (; j + LANES <= n; j += LANES)
+        interleave_some(from, j, LANES, a, b, sums);
+    if (j < n)
+        interleave_some(from, j, n - j, a, b, sums);
+}
+
 #endif

@@ -239,6 +239,18 @@ static void round_row(size_t columns, const bf_round_row *r)
     }
 }
 
+static void relax(size_t rows, size_t columns, const bf_relaxing *r, float *targets)
+{
+    for (size_t i = 0; i < rows * columns; i++) {
+        const float given = r->outputs[i] + r->bias[i % columns] + r->branch[i];
+        if (targets[i] <= r->low)
+            targets[i] = fminf(given, r->low);
+        else if (targets[i] >= r->high)
+            targets[i] = fmaxf(given, r->high);
+        targets[i] -= r->branch[i];
+    }
+}
+
 static void transpose(size_t rows, size_t columns, const void *in, size_t in_stride, void *out,
                       size_t out_stride)
 {
@@ -248,11 +260,14 @@ static void transpose(size_t rows, size_t columns, const void *in, size_t in_str
     }
 }
 
-static void interleave(size_t n, const uint8_t *const rows[BF_QUAD], uint8_t *a, int8_t *b)
+static void interleave(size_t n, const uint8_t *const rows[BF_QUAD], uint8_t *a, int8_t *b,
+                       int32_t *sums)
 {
     for (size_t i = 0; i < BF_QUAD * n; i++) {
         a[i] = rows[i % BF_QUAD][i / BF_QUAD];
         b[i] = (int8_t)(a[i] - 128);
+        if (sums)
+            sums[i / BF_QUAD] += a[i];
     }
 }
 
@@ -275,6 +290,7 @@ static const bf_kernels formulas = {
     .extent = extent,
     .histogram = histogram,
     .round_row = round_row,
+    .relax = relax,
     .transpose = transpose,
     .interleave = interleave,
 };

@@ -149,6 +149,21 @@ static void try_round_row(bf_trial *t)
     digest_floats(t, row.losses, n);
 }
 
+static void try_relax(bf_trial *t)
+{
+    const size_t rows = below(t, 4), columns = length(t), n = rows * columns;
+    bf_relaxing r = {.low = one_in(t, 4) ? -INFINITY : -1};
+    r.high = one_in(t, 2) ? INFINITY : 2;
+    r.outputs = floats_within(t, n, -3, 3);
+    r.bias = floats_within(t, columns, -1, 1);
+    r.branch = floats_within(t, n, -1, 1);
+    float *targets = floats_within(t, n, -3, 3);
+    for (size_t i = 0; i < n; i++)
+        targets[i] = one_in(t, 20) ? NAN : one_in(t, 4) ? rintf(targets[i]) : targets[i];
+    t->kernels->relax(rows, columns, &r, targets);
+    digest_floats(t, targets, n);
+}
+
 static void try_transpose(bf_trial *t)
 {
     size_t rows = one_in(t, 8) ? 3 : t->seed % 50, columns = below(t, 50), in_stride, out_stride;
@@ -166,7 +181,10 @@ static void try_interleave(bf_trial *t)
     for (size_t r = 0; r < BF_QUAD; r++)
         rows[r] = any_bytes(t, n);
     uint8_t *a = any_bytes(t, BF_QUAD * n), *b = any_bytes(t, BF_QUAD * n);
-    t->kernels->interleave(n, rows, a, (int8_t *)b);
+    int32_t *sums = one_in(t, 3) ? NULL : bytes_within(t, n * sizeof *sums, 0, 100);
+    t->kernels->interleave(n, rows, a, (int8_t *)b, sums);
+    if (sums)
+        digest(t, sums, n * sizeof *sums);
     digest(t, a, BF_QUAD * n);
     digest(t, b, BF_QUAD * n);
 }
@@ -185,6 +203,7 @@ const bf_trial_kind bf_trial_kinds[BF_TRIAL_KINDS] = {
     {"arithmetic", try_arithmetic, false},
     {"statistics", try_statistics, false},
     {"round_row", try_round_row, false},
+    {"relax", try_relax, false},
     {"transpose", try_transpose, false},
     {"interleave", try_interleave, false},
     {"unary", try_unary, true},

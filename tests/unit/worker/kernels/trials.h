@@ -26,7 +26,7 @@ enum { BF_TRIAL_SEEDS = 200 };
 enum { BF_TRIAL_SEEDS = 1500 };
 #endif
 
-enum { BF_TRIAL_KINDS = 17 };
+enum { BF_TRIAL_KINDS = 18 };
 extern const bf_trial_kind bf_trial_kinds[BF_TRIAL_KINDS];
 
 /* product_trials.c */
