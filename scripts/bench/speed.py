@@ -231,7 +231,7 @@ class Speed:
         if "threads" in rows:
             searches["default on 2"] = Search(bench.resnet20, threads=2)
         if "depth" in rows:
-            searches["depth"] = Search(bench.resnet56, once=True)
+            searches["depth"] = Search(bench.resnet56)
         if "samples" in rows:
             first = bench.resnet20.raw()
             more = bench.resnet20.on(bench.corpus / "cifar10/test.npy").raw(9 * len(first))
