@@ -122,6 +122,11 @@ bool bf_search_hurries(const bf_searching *s)
     return bf_search_looks_ahead(s) && s->in->many_workers && s->weights <= most_weights;
 }
 
+bool bf_search_is_small(const bf_searching *s)
+{
+    return s->weights <= 2 << 20;
+}
+
 /* If that runs out of time, the jobs' own deadline has passed too. */
 static bf_status secure_supply(bf_searching *s, const bf_jobs *jobs, double share)
 {

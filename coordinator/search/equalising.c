@@ -27,9 +27,6 @@ static const double clear_gain = 0.7, as_good = 1.2;
 enum { LEAST_TRIAL_SAMPLES = 32 };
 static const double trial_macs = 6e10;
 
-/* A worker that runs two trials at once may load their models again and again. */
-enum { MOST_PAIRED_WEIGHTS = 2 << 20 };
-
 /* Of a time limit. If that is too little, the model stays as it is. */
 static const double time_share = 0.3;
 
@@ -239,11 +236,17 @@ static bf_status try_strength(equalising *e, int strength, double *error)
     return status;
 }
 
+/* A worker that runs two trials at once may load their models again and again. */
+static bool has_room_for_two(const bf_searching *s)
+{
+    return bf_search_is_small(s) && !s->in->on_device;
+}
+
 /* Whether a few threads fill the gaps in one trial with the jobs of another. */
 static bool pairs_trials(const bf_searching *s)
 {
-    return bf_search_looks_ahead(s) && !bf_search_hurries(s) && s->weights <= MOST_PAIRED_WEIGHTS &&
-           bf_parallel_cores(s->in->cores) > 1 && !s->in->on_device;
+    return bf_search_looks_ahead(s) && !bf_search_hurries(s) && has_room_for_two(s) &&
+           bf_parallel_cores(s->in->cores) > 1;
 }
 
 static bf_status try_lowest_and_none(equalising *e, double *lowest, double *none)
@@ -357,8 +360,10 @@ static bf_status equalise(equalising *e)
     s->outlook.forecast[BF_PHASE_EQUALISATION] = forecast(e);
     BF_TRY(bf_channels_trace(s->in->portable, s->net, s->in->kernels, &e->arena, &e->channels,
                              s->err));
-    if (bf_search_hurries(s)) /* The trial of the model as it is needs no peaks. */
-        BF_TRY(bf_scout_send(s, BF_GUESSED, set_up_trial, e, trial_stages));
+    /* The trial of the model as it is needs no peaks. A small one is worth any idle thread. */
+    if (bf_search_hurries(s))
+        BF_TRY(bf_scout_send(s, has_room_for_two(s) ? BF_SURE : BF_GUESSED, set_up_trial, e,
+                             trial_stages));
     BF_TRY(gather_peaks(e));
     if (e->late)
         return BF_OK;

@@ -149,9 +149,10 @@ static bf_status refit(bf_searching *s, bf_candidates *chosen, const bf_candidat
     return raced ? bf_search_refit(s, chosen) : BF_OK;
 }
 
+/* On many workers, a long trace for the refits would hold up the stages before them. */
 static bf_status foresee_traces(bf_searching *s)
 {
-    if (!s->options->no_refit && !bf_search_hurries(s))
+    if (!s->options->no_refit && (!bf_search_hurries(s) || bf_search_is_small(s)))
         BF_TRY(bf_search_foresee_refit(s));
     return bf_search_foresee_rounding(s);
 }

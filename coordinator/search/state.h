@@ -153,6 +153,9 @@ bool bf_search_looks_ahead(const bf_searching *s);
 /* Whether it also spends memory and idle threads on guesses, to keep many cores busy. */
 bool bf_search_hurries(const bf_searching *s);
 
+/* Whether the model's jobs are so short and light that running them early can do little harm. */
+bool bf_search_is_small(const bf_searching *s);
+
 /* Has jobs that a later stage is sure to ask for, or that a scout guesses, run whenever threads are
  * idle. */
 bf_status bf_jobs_foresee(bf_searching *s, const bf_jobs *jobs);
