@@ -300,7 +300,7 @@ bf_status bf_dispatch_follow_up(bf_dispatch *dispatch, const char *stage, bf_err
     return bf_foresight_follow_up(&dispatch->foresight, err);
 }
 
-void bf_dispatch_forget(bf_dispatch *dispatch)
+void bf_dispatch_forget(bf_dispatch *dispatch, bf_need most)
 {
-    bf_foresight_forget(&dispatch->foresight);
+    bf_foresight_forget(&dispatch->foresight, most);
 }

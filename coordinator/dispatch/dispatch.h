@@ -81,8 +81,8 @@ bf_status bf_dispatch_await(bf_dispatch *dispatch, const bf_job *jobs, size_t co
 /* Calls the sequels that are due, before the caller turns to long work of its own. */
 bf_status bf_dispatch_follow_up(bf_dispatch *dispatch, const char *stage, bf_error *err);
 
-/* Drops all that was foreseen or awaited, and cancels what runs of it. */
-void bf_dispatch_forget(bf_dispatch *dispatch);
+/* Drops all that was awaited, and what was foreseen with at most that need, even if it runs. */
+void bf_dispatch_forget(bf_dispatch *dispatch, bf_need most);
 
 /* BF_STOPPED once interrupted. For the caller's own long loops. */
 bf_status bf_dispatch_poll(const bf_dispatch *dispatch, bf_error *err);

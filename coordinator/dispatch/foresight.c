@@ -83,14 +83,22 @@ bf_status bf_foresight_follow_up(bf_foresight *f, bf_error *err)
     return BF_OK;
 }
 
-void bf_foresight_forget(bf_foresight *f)
+void bf_foresight_forget(bf_foresight *f, bf_need most)
 {
     bf_hub *hub = f->hub;
     pthread_mutex_lock(&hub->mutex);
-    for (; hub->foreseen; hub->foreseen = hub->foreseen->next)
-        bf_hub_cancel(hub, hub->foreseen);
+    for (bf_queue **link = &hub->foreseen, *queue; (queue = *link);) {
+        if (queue->need > most) {
+            link = &queue->next;
+            continue;
+        }
+        bf_hub_cancel(hub, queue);
+        *link = queue->next;
+    }
+    const bool none_left = !hub->foreseen;
     pthread_mutex_unlock(&hub->mutex);
     bf_hub_wake(hub);
     f->awaiting = NULL;
-    bf_arena_clear(&f->arena);
+    if (none_left)
+        bf_arena_clear(&f->arena);
 }

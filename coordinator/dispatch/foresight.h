@@ -19,7 +19,7 @@ bf_status bf_foresight_add(bf_foresight *foresight, const bf_job *jobs, size_t c
                            bf_error *err);
 bf_status bf_foresight_await(bf_foresight *foresight, const bf_job *jobs, size_t count,
                              bf_sequel sequel, bf_error *err);
-void bf_foresight_forget(bf_foresight *foresight);
+void bf_foresight_forget(bf_foresight *foresight, bf_need most);
 
 /* Calls the sequels whose results are there. */
 bf_status bf_foresight_follow_up(bf_foresight *foresight, bf_error *err);

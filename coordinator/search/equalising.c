@@ -262,7 +262,7 @@ static bf_status try_lowest_and_none(equalising *e, double *lowest, double *none
     if (!scouted)
         return try_strength(e, BF_NONE, none);
     *none = scouted->trial_error;
-    bf_search_forget_foreseen(s);
+    bf_search_forget_foreseen(s, BF_SURE);
     return BF_OK;
 }
 
@@ -376,7 +376,7 @@ static bf_status equalise(equalising *e)
     bf_buffer_clear(&bytes);
     if (status != BF_OK || e->late || chosen.strength == BF_NONE)
         return status;
-    bf_search_forget_foreseen(s);
+    bf_search_forget_foreseen(s, BF_SURE);
     BF_TRY(build(e, chosen.strength, &s->equalised));
     announce(e, &chosen);
     BF_TRY(bf_search_take_net(s, s->equalised.net));

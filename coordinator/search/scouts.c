@@ -86,9 +86,9 @@ bf_status bf_scout_join(bf_searching *s, const char *stage, const bf_searching *
     return BF_OK;
 }
 
-void bf_search_forget_foreseen(bf_searching *s)
+void bf_search_forget_foreseen(bf_searching *s, bf_need most)
 {
-    bf_dispatch_forget(s->in->dispatch);
+    bf_dispatch_forget(s->in->dispatch, most);
     for (; s->scouts; s->scouts = s->scouts->next)
         bf_arena_clear(&s->scouts->arena);
 }

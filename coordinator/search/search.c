@@ -150,9 +150,14 @@ static bf_status refit(bf_searching *s, bf_candidates *chosen, const bf_candidat
 }
 
 /* On many workers, a long trace for the refits would hold up the stages before them. */
+static bool traces_late(const bf_searching *s)
+{
+    return bf_search_hurries(s) && !bf_search_is_small(s);
+}
+
 static bf_status foresee_traces(bf_searching *s)
 {
-    if (!s->options->no_refit && (!bf_search_hurries(s) || bf_search_is_small(s)))
+    if (!s->options->no_refit && !traces_late(s))
         BF_TRY(bf_search_foresee_refit(s));
     return bf_search_foresee_rounding(s);
 }
@@ -161,7 +166,7 @@ static bf_status foresee_traces(bf_searching *s)
 static bf_status foresee_for_refit(bf_searching *s)
 {
     BF_TRY(bf_search_foresee_baselines(s));
-    return bf_search_foresee_refit(s);
+    return traces_late(s) ? bf_search_foresee_refit(s) : BF_OK;
 }
 
 static bf_status search(bf_searching *s, bf_search_result *out)
@@ -180,7 +185,7 @@ static bf_status search(bf_searching *s, bf_search_result *out)
     BF_TRY(bf_search_round(s));
     /* Any guess that is left was wrong. */
     if (s->scouts)
-        bf_search_forget_foreseen(s);
+        bf_search_forget_foreseen(s, BF_GUESSED);
     BF_TRY(bf_search_limit_accumulators(s));
     BF_TRY(bf_search_size_formats(s));
     BF_TRY(bf_search_check_space(s->net, &s->space, &s->options->budgets, s->err));
@@ -225,7 +230,7 @@ bf_status bf_search_run(const bf_search_inputs *inputs, const bf_search_options 
     bf_searching searching = {
         .in = inputs, .options = options, .net = inputs->net, .arena = arena, .err = err};
     bf_status status = search(&searching, out);
-    bf_search_forget_foreseen(&searching);
+    bf_search_forget_foreseen(&searching, BF_SURE);
     bf_equalised_clear(&searching.equalised);
     return status;
 }

@@ -178,8 +178,8 @@ bf_status bf_scout_join(bf_searching *s, const char *stage, const bf_searching *
 /* What bf_jobs_run does in a scout. */
 bf_status bf_scout_ask(bf_searching *own, const bf_jobs *jobs, bf_collector *collect, void *user);
 
-/* Ends the scouts, and all that was foreseen. */
-void bf_search_forget_foreseen(bf_searching *s);
+/* Ends the scouts, and what was foreseen with at most that need. */
+void bf_search_forget_foreseen(bf_searching *s, bf_need most);
 
 /* effort.c: the work of running on so many samples, and of one point's refit. The forecast comes
  * first. */

@@ -261,6 +261,7 @@ def test_jobs_go_to_the_least_busy_worker(cluster):
     def running():
         return sorted(w["running"] for w in json.loads(status(cluster, "--json").stdout)["workers"])
 
+    wait_until(lambda: cluster.stage()[1] > 0)  # or the first worker would take foreseen jobs
     peers = []
     for threads in (2, 64, 64):
         peers.append(impostor.enter(threads))

@@ -204,7 +204,7 @@ START_TEST(a_batch_takes_over_foreseen_jobs_however_far_they_have_come)
     ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 10, JOBS - 10, BF_SURE, ERR));
     usleep(100U * (unsigned)(_i * _i));
     if (_i % 3 == 2)
-        bf_dispatch_forget(dispatch);
+        bf_dispatch_forget(dispatch, BF_SURE);
     if (_i % 2)
         ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 5, JOBS - 5, BF_SURE, ERR));
     for (size_t count = 20; count <= JOBS; count += 20) {
@@ -252,6 +252,18 @@ START_TEST(guesses_run_only_where_threads_abound)
 }
 END_TEST
 
+START_TEST(forgetting_guesses_leaves_the_sure_jobs)
+{
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs, 30, BF_SURE, ERR));
+    ASSERT_OK(bf_dispatch_foresee(dispatch, jobs + 25, 10, BF_GUESSED, ERR));
+    bf_dispatch_forget(dispatch, BF_GUESSED);
+    for (int i = 0; i < 30; i++)
+        while (!is_stored(&jobs[i]))
+            usleep(1000);
+    ck_assert(!is_stored(&jobs[30]));
+}
+END_TEST
+
 typedef struct {
     const bf_job *awaited;
     int calls;
@@ -277,7 +289,7 @@ START_TEST(a_sequel_runs_once_its_results_are_there_and_may_await_more)
     bf_batch batch = batch_of(20);
     ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
     ck_assert_int_eq(chain.calls, 5);
-    bf_dispatch_forget(dispatch);
+    bf_dispatch_forget(dispatch, BF_SURE);
     batch = batch_of(JOBS);
     ASSERT_OK(bf_dispatch_run(dispatch, &batch, ERR));
     ck_assert(chain.calls == 5 && never.calls == 0);
@@ -328,6 +340,7 @@ BF_SUITE(dispatch)
     tcase_add_loop_test(tests, a_batch_takes_over_foreseen_jobs_however_far_they_have_come, 0, 8);
     tcase_add_test(tests, a_foreseen_failure_waits_for_the_batch_that_asks);
     tcase_add_test(tests, guesses_run_only_where_threads_abound);
+    tcase_add_test(tests, forgetting_guesses_leaves_the_sure_jobs);
     tcase_add_test(tests, a_sequel_runs_once_its_results_are_there_and_may_await_more);
     tcase_add_test(tests, a_sequel_that_is_due_needs_no_batch);
     tcase_add_test(tests, a_result_that_comes_after_the_store_was_asked_is_taken_over);
