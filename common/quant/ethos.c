@@ -73,6 +73,7 @@ static brick u85_brick(const bf_ethos_layer *l)
     return l->wide ? (brick){BRICK, BRICK, 10} : (brick){BRICK, 16, 5};
 }
 
+/* `tally` may be NULL. */
 static void add_tap(const bf_ethos_layer *l, const int16_t *codes, brick step, brick at,
                     bf_golomb_tally *tally, bf_golomb_stream *stream)
 {
@@ -82,7 +83,8 @@ static void add_tap(const bf_ethos_layer *l, const int16_t *codes, brick step, b
             for (int64_t i = first; i < first + depth; i++) {
                 bool real = o < l->outputs && i < l->inputs && at.taps < l->taps;
                 int8_t code = (int8_t)(real ? codes[(o * l->inputs + i) * l->taps + at.taps] : 0);
-                bf_golomb_add(tally, code);
+                if (tally)
+                    bf_golomb_add(tally, code);
                 bf_golomb_stream_add(stream, code);
             }
 }
@@ -104,16 +106,17 @@ static int64_t u85_bits(const bf_golomb_tally *tally, int64_t compressed)
 static int64_t group_bits(const bf_ethos_layer *l, const int16_t *codes, bf_golomb_stream *stream)
 {
     brick step = l->npu == BF_ETHOS_U55 ? u55_brick(l) : u85_brick(l), at;
+    const bool has_two_decoders = l->npu != BF_ETHOS_U55 && !l->depthwise;
     bf_golomb_tally tally = {0};
     for (int64_t slab = 0; slab < l->outputs; slab += SLAB) {
         const int64_t end = BF_MIN(slab + SLAB, l->outputs);
         for (at.inputs = 0; at.inputs < l->inputs; at.inputs += step.inputs)
             for (at.outputs = slab; at.outputs < end; at.outputs += step.outputs)
                 for (at.taps = 0; at.taps < BF_ROUND_UP(l->taps, step.taps); at.taps++)
-                    add_tap(l, codes, step, at, &tally, stream);
+                    add_tap(l, codes, step, at, has_two_decoders ? &tally : NULL, stream);
     }
     const int64_t compressed = bf_golomb_stream_end(stream);
-    return l->npu == BF_ETHOS_U55 || l->depthwise ? compressed : u85_bits(&tally, compressed);
+    return has_two_decoders ? u85_bits(&tally, compressed) : compressed;
 }
 
 int64_t bf_ethos_code_bits(const bf_ethos_layer *layer, const int16_t *codes)
