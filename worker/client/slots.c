@@ -100,8 +100,6 @@ static bf_status start_slot(bf_client *client, bf_job_slot *slot, bf_error *err)
         .parallel = &slot->parallel,
         .scratch_folder = client->options.scratch_folder,
     };
-    if (!client->options.store)
-        env.blobs.foresee = bf_readahead_add;
     return bf_runner_create(&env, &slot->runner, err);
 }
 

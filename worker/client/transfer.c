@@ -257,7 +257,9 @@ static bf_status put_blob(void *self, bf_span bytes, bf_hash *hash, bf_error *er
 bf_blobs bf_transfer_blobs(bf_job_slot *slot)
 {
     const bf_blobs *store = slot->client->options.store;
-    bf_blobs blobs = store ? *store : (bf_blobs){get_blob, put_blob, map_blob, .self = slot};
+    bf_blobs blobs =
+        store ? *store
+              : (bf_blobs){get_blob, put_blob, map_blob, .self = slot, .foresee = bf_readahead_add};
     blobs.parallel = &slot->parallel;
     return blobs;
 }
